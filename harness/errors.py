@@ -1,0 +1,19 @@
+"""Errors that a user can fix. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+
+
+class HarnessError(Exception):
+    """Bad input or a missing resource; the message names the cause and the fix."""
+
+
+class MissingDataError(HarnessError):
+    """A dataset is absent; the message says how to get it."""
+
+
+class UnsupportedError(HarnessError):
+    """A pairing of method, backbone, protocol and dataset cannot work; the message says why."""
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> HarnessError:
+    return HarnessError(f"Unknown {kind} {name!r}. Choose from: {', '.join(choices)}.")

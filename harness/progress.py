@@ -1,0 +1,52 @@
+"""Progress on standard error: a bar with time left on a terminal, plain lines in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+SECONDS_BETWEEN_LOG_LINES = 30
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
+    """Yields `advance(steps=1, note=None)`. A note stays beside the count until the next one."""
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+        console=console,
+        transient=True,
+        refresh_per_second=2,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+    task = bar.add_task(label, total=total, note="")
+    started = logged = time.monotonic()
+
+    def advance(steps: int = 1, note: str | None = None) -> None:
+        nonlocal logged
+        state = bar.tasks[0]
+        bar.update(task, advance=steps, note=state.fields["note"] if note is None else note)
+        now = time.monotonic()
+        if bar.disable and state.completed and now - logged >= SECONDS_BETWEEN_LOG_LINES:
+            logged = now
+            left = duration((now - started) * (total / state.completed - 1))
+            console.print(f"  {label}: {state.completed:.0f}/{total}, {left} left  {state.fields['note']}".rstrip())
+
+    if bar.disable:
+        yield advance
+    else:
+        with bar:
+            yield advance

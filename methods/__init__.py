@@ -1,0 +1,1 @@
+"""One file per pretraining method. The harness finds them by their file names."""

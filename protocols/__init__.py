@@ -1,0 +1,1 @@
+"""One file per evaluation protocol. The harness finds them by their file names."""
