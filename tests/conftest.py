@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Real datasets, sample files and a real checkpoint, which their terms keep out of this repository."""
+    folder = os.environ.get("POINTSSL_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("POINTSSL_TEST_DATA does not name the folder of third-party test data")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def isolated_user_folders(monkeypatch, tmp_path_factory):
+    """No test sees the user's datasets or writes to their cache."""
+    monkeypatch.delenv("HARNESS_DATA", raising=False)
+    home = tmp_path_factory.mktemp("user")
+    monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
