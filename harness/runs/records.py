@@ -45,6 +45,7 @@ class Job(_Strict):
     setting: str = ""
     seed: int
     planned_seeds: int = 1
+    spread: str = "seeds"  # what differs from seed to seed: seeds, folds or voting seeds
     settings: dict[str, dict[str, Any]]  # in full, under `method`, `backbone` and `protocol`
     overrides: dict[str, Any] = {}  # those changed by the user, by their `--set` keys
     code: dict[str, str]  # hashes and versions of the method, backbone, protocol and training loop
