@@ -34,3 +34,4 @@ class Dataset:
     category_parts: tuple[tuple[int, ...], ...] = ()  # the part ids of each class, where points are labelled
     benchmark: str | None = None  # the standard dataset whose recipes apply; None for a user's own data
     differences: tuple[str, ...] = ()  # from the release that the papers used, shown beside every score
+    duplicates: tuple[tuple[str, str], ...] = ()  # (test shape, identical training shape); counted in `differences`

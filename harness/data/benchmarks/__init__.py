@@ -1,0 +1,1 @@
+"""The standard datasets, in each layout that they are distributed in."""

@@ -1,0 +1,81 @@
+"""Shards with the datasets `data`, `label` and, for parts, `pid`. Coordinates and point order are kept."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.data.shapes import Contents, Problem, Shape, attempt, checked, refuse
+from harness.data.walk import entries
+from harness.errors import HarnessError
+
+SHAPES_PER_READ = 1024
+CategoryParts = tuple[tuple[int, ...], ...]
+
+
+def shards(folder: Path, *splits: str) -> list[str]:
+    """In numeric order. The shipped `train_files.txt` is ignored: its paths are those of somebody else's disk."""
+    names = [entry.name for entry in entries(folder)]
+    return [
+        name
+        for split in splits
+        for name in sorted(filter(re.compile(rf"ply_data_{split}\d+\.h5").fullmatch, names), key=lambda n: (len(n), n))
+    ]
+
+
+def labelled(
+    points: np.ndarray, label: int, classes: int, parts: np.ndarray | None = None, allowed: Sequence[int] = ()
+) -> Shape:
+    if not 0 <= label < classes:
+        raise HarnessError(f"has label {label}, outside 0 to {classes - 1}")
+    shape = checked(points, parts)
+    if shape.parts is not None and not allowed[0] <= shape.parts.min() <= shape.parts.max() <= allowed[-1]:
+        raise HarnessError(f"has part labels outside those of its category, {allowed[0]} to {allowed[-1]}")
+    return shape
+
+
+def read_shards(
+    folder: Path, train: list[str], test: list[str], class_names: tuple[str, ...], category_parts: CategoryParts = ()
+) -> Contents:
+    import h5py
+
+    keys = ("data", "label", "pid") if category_parts else ("data", "label")
+    count, problems = 0, []
+    for name in train + test:
+        try:
+            with h5py.File(folder / name, "r", locking=False) as shard:
+                count += _count(shard, keys)
+        except (OSError, HarnessError) as error:
+            problems.append(Problem(name, f"is missing, damaged or not this dataset; get it again ({error})"))
+    if problems:
+        raise refuse(str(folder), problems)
+
+    def shapes(names: list[str]) -> Iterator[Shape | Problem]:
+        for name in names:
+            try:
+                with h5py.File(folder / name, "r", locking=False) as shard:
+                    yield from _shapes(name, shard, len(class_names), category_parts)
+            except OSError as error:
+                yield Problem(name, f"is damaged; get it again ({error})")
+
+    return Contents(shapes(train), shapes(test), count, class_names, category_parts)
+
+
+def _count(shard: Any, keys: Sequence[str]) -> int:
+    if absent := [key for key in keys if not getattr(shard.get(key), "shape", None)]:
+        raise HarnessError(f"no array named {' or '.join(absent)}")
+    if any(len(shard[key]) != shard["label"].size for key in keys):
+        raise HarnessError(f"{', '.join(keys)} differ in length")
+    return len(shard["data"])
+
+
+def _shapes(name: str, shard: Any, classes: int, category_parts: CategoryParts) -> Iterator[Shape | Problem]:
+    labels = shard["label"][:].reshape(-1).astype(np.int64).tolist()
+    for start in range(0, len(labels), SHAPES_PER_READ):
+        block = slice(start, start + SHAPES_PER_READ)
+        clouds, parts = shard["data"][block], shard["pid"][block] if category_parts else None
+        for offset, label in enumerate(labels[block]):
+            of_parts = () if parts is None else (parts[offset], category_parts[label % classes])
+            yield attempt(f"{name}[{start + offset}]", label, labelled, clouds[offset], label, classes, *of_parts)

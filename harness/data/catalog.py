@@ -1,0 +1,93 @@
+"""Datasets by name or by folder. Readers are imported on use, so that listing the names is instant."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.data.places import download_folder, named_data_folder
+from harness.errors import HarnessError, MissingDataError, unknown
+
+if TYPE_CHECKING:
+    from harness.data.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    summary: str
+    steps: str  # how to get it; {data} stands for the option that names the data folder, where one is needed
+
+    def how_to_get(self, folder: Path | None) -> str:
+        import shlex
+
+        is_default = folder is None or folder == (named_data_folder(None) or download_folder())
+        return self.steps.format(data="" if is_default else f" --data {shlex.quote(str(folder))}")
+
+
+_SCANOBJECTNN_STEPS = (
+    "Accept its terms at https://forms.gle/ZZRnnmaUdwfRucoy7, download h5_files.zip, "
+    "then run `python -m harness data import h5_files.zip{data}`."
+)
+BENCHMARKS = {
+    "modelnet40": Benchmark(
+        "CAD models in 40 classes; 9,840 train, 2,468 test", "Run `python -m harness data fetch modelnet40{data}`."
+    ),
+    "scanobjectnn-obj-bg": Benchmark(
+        "Real scans in 15 classes, with background; 2,309 train, 581 test", _SCANOBJECTNN_STEPS
+    ),
+    "scanobjectnn-obj-only": Benchmark(
+        "Real scans in 15 classes, without background; 2,309 train, 581 test", _SCANOBJECTNN_STEPS
+    ),
+    "scanobjectnn-pb-t50-rs": Benchmark(
+        "Real scans in 15 classes, shifted, rotated and scaled; 11,416 train, 2,882 test", _SCANOBJECTNN_STEPS
+    ),
+    "shapenetpart": Benchmark(
+        "50 parts of 16 categories, labelled point by point; 13,998 train, 2,874 test",
+        "Run `python -m harness data fetch shapenetpart{data}`.",
+    ),
+    "shapenet55": Benchmark(
+        "CAD models in 55 classes, for pretraining; 41,952 train, 10,518 test",
+        "Accept ShapeNet's terms at https://shapenet.org, download ShapeNet55.zip from "
+        "https://drive.google.com/file/d/1jUB5yD7DP97-EqqU2A9mmr61JpNwZBVK/view, then run "
+        "`python -m harness data import ShapeNet55.zip{data}` and `python -m harness data fetch shapenet55{data}`.",
+    ),
+}
+
+
+def data_folder(given: Path | None) -> Path | None:
+    """`--data`, else HARNESS_DATA, else the download folder if it holds a benchmark."""
+    if named := named_data_folder(given):
+        if not named.is_dir():
+            origin = "--data" if given else "HARNESS_DATA"
+            raise HarnessError(
+                f"{origin} names {named}, which is not a folder. Give the folder that holds the datasets."
+            )
+        return named
+    if not download_folder().is_dir():
+        return None
+    from harness.data.benchmarks.search import find_copies
+
+    return download_folder() if find_copies(download_folder()) else None
+
+
+def load_dataset(source: str | Path | Dataset, folder: Path | None, up_axis: str = "y") -> Dataset:
+    """A benchmark by its name, looked for in `folder`, or a folder of clouds by its path.
+
+    `up_axis` describes a user's own clouds; each benchmark's is known.
+    """
+    if not isinstance(source, str | Path):
+        return source
+    from harness.data.benchmarks.search import find_copies
+
+    if isinstance(source, str) and source in BENCHMARKS:
+        if folder and (copy := find_copies(folder).get(source)):
+            return copy.load()
+        place = f"is not in {folder}" if folder else "is not here, as there is no data folder"
+        raise MissingDataError(f"{source} {place}. {BENCHMARKS[source].how_to_get(folder)}")
+    raise unknown("dataset", str(source), [*BENCHMARKS, "or the path of a folder"])
+
+
+def published_folds(folder: Path | None, way: int, shot: int, fold: int) -> Dataset | None:
+    """One of ModelNet40's published few-shot folds, labelled 0 to way − 1; None where they are absent."""
+    return None

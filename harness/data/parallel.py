@@ -1,0 +1,47 @@
+"""Reading many files on several cores, in order and in bounded memory."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from harness.data.shapes import Problem, Shape, attempt
+
+SECONDS_WORTH_WORKERS = 5.0  # starting them takes about one
+SECONDS_OF_TRIAL = 0.2
+MAX_WORKERS = 16
+FILES_PER_TASK = 32
+TASKS_PER_WORKER = 8  # in one round, whose shapes are all that can wait in memory
+
+Entry = tuple[str, int | None]  # a path inside the dataset's folder, and the label of its shape
+
+
+def read_files(folder: Path, entries: Sequence[Entry], read: Callable[[Path], Shape]) -> Iterator[Shape | Problem]:
+    """Reads here until the pace shows that the remaining files are worth worker processes."""
+    spent = 0.0
+    for done, entry in enumerate(entries):
+        if spent > SECONDS_OF_TRIAL and spent / done * (len(entries) - done) > SECONDS_WORTH_WORKERS:
+            yield from _read_in_workers(folder, entries[done:], read)
+            return
+        started = time.perf_counter()
+        shapes = _read_task(folder, [entry], read)
+        spent += time.perf_counter() - started
+        yield from shapes
+
+
+def _read_task(folder: Path, entries: Sequence[Entry], read: Callable[[Path], Shape]) -> list[Shape | Problem]:
+    return [attempt(name, label, read, folder / name) for name, label in entries]
+
+
+def _read_in_workers(
+    folder: Path, entries: Sequence[Entry], read: Callable[[Path], Shape]
+) -> Iterator[Shape | Problem]:
+    import joblib  # unlike multiprocessing, it needs no __main__ guard in the caller's script
+
+    workers = min(joblib.cpu_count(), MAX_WORKERS)
+    per_round = workers * TASKS_PER_WORKER
+    size = max(1, min(FILES_PER_TASK, len(entries) // per_round))
+    tasks = [entries[start : start + size] for start in range(0, len(entries), size)]
+    with joblib.Parallel(workers, batch_size=1, return_as="generator") as pool:
+        for start in range(0, len(tasks), per_round):
+            for shapes in pool(joblib.delayed(_read_task)(folder, t, read) for t in tasks[start : start + per_round]):
+                yield from shapes
