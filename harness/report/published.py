@@ -1,0 +1,73 @@
+"""The papers' figures, read from the TOML file beside each method."""
+
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from harness.discovery import discover
+from harness.errors import HarnessError
+from harness.runs.records import Selection
+
+MATCHED_ON = ("method", "backbone", "protocol", "dataset", "setting", "metric", "selection")
+
+
+class Figure(BaseModel):
+    """One published number."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+    method: str
+    backbone: str
+    protocol: str
+    dataset: str
+    setting: str
+    metric: str
+    selection: Selection
+    mean: float
+    std: float | None = None
+    n: int | None = None  # None where the paper does not say
+    spread: str = "seeds"
+    pretrain_data: str | None = None
+    hardware: str = ""
+    paper: str
+    where: str  # the table or section
+    rule: str  # how the paper chose the number, in words
+    note: str = ""  # a known misprint or doubt
+    differences: tuple[str, ...] = ()  # that hold for every run of ours
+
+    @property
+    def source(self) -> str:
+        return f"{self.paper}, {self.where}"
+
+
+def read_figures(path: Path, method: str) -> list[Figure]:
+    """A figure inherits the keys of its `[[published.tables]]` entry, which inherits those of `[published]`."""
+    try:
+        shared = tomllib.loads(path.read_text(encoding="utf-8")).get("published", {})
+        return [
+            Figure.model_validate(
+                {key: value for key, value in (shared | table | figure).items() if key not in ("tables", "figures")}
+                | {"method": method}
+            )
+            for table in shared.get("tables", [])
+            for figure in table.get("figures", [{}])
+        ]
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise HarnessError(f"Fix the published figures in {path}: {first['loc'][0]}: {first['msg']}.") from error
+    except (ValueError, TypeError, AttributeError) as error:
+        raise HarnessError(f"Fix the published figures in {path}, laid out as in docs/report.md: {error}.") from error
+
+
+def published_figures(methods: Iterable[str]) -> dict[tuple[str, ...], Figure]:
+    """The figures of those methods that have any, by their values of `MATCHED_ON`."""
+    plugins = discover("method")
+    paths = {method: plugins[method].path.with_suffix(".toml") for method in methods if method in plugins}
+    return {
+        tuple(getattr(figure, field) for field in MATCHED_ON): figure
+        for method, path in paths.items()
+        if path.is_file()
+        for figure in read_figures(path, method)
+    }
