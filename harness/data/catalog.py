@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.data.places import download_folder, named_data_folder
+from harness.data.places import destination, download_folder, named_data_folder
 from harness.errors import HarnessError, MissingDataError, unknown
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class Benchmark:
     def how_to_get(self, folder: Path | None) -> str:
         import shlex
 
-        is_default = folder is None or folder == (named_data_folder(None) or download_folder())
+        is_default = folder is None or folder == destination(None)
         return self.steps.format(data="" if is_default else f" --data {shlex.quote(str(folder))}")
 
 
@@ -78,16 +78,36 @@ def load_dataset(source: str | Path | Dataset, folder: Path | None, up_axis: str
     """
     if not isinstance(source, str | Path):
         return source
-    from harness.data.benchmarks.search import find_copies
+    from harness.data.benchmarks.search import copy_at, find_copies
+    from harness.data.own import load_folder
 
     if isinstance(source, str) and source in BENCHMARKS:
         if folder and (copy := find_copies(folder).get(source)):
             return copy.load()
         place = f"is not in {folder}" if folder else "is not here, as there is no data folder"
         raise MissingDataError(f"{source} {place}. {BENCHMARKS[source].how_to_get(folder)}")
+    path = Path(source).expanduser()
+    if source and path.is_dir():
+        return copy.load() if (copy := copy_at(path)) else load_folder(path, up_axis)
+    if source and path.exists():
+        raise HarnessError(
+            f"{path} is a file. Give the folder of the clouds; `data import` unpacks a benchmark's archive."
+        )
     raise unknown("dataset", str(source), [*BENCHMARKS, "or the path of a folder"])
 
 
+def own_name(name: str) -> str:
+    """A user's data never passes for a benchmark or for the demo shapes."""
+    return f"own-{name}" if name.lower() in BENCHMARKS or name.lower().partition("-")[0] == "demo" else name
+
+
 def published_folds(folder: Path | None, way: int, shot: int, fold: int) -> Dataset | None:
-    """One of ModelNet40's published few-shot folds, labelled 0 to way − 1; None where they are absent."""
-    return None
+    """One of ModelNet40's published few-shot folds, labelled 0 to way − 1.
+
+    None where the folds are absent, and for a way and shot that were never published.
+    """
+    from harness.data.benchmarks import fewshot
+    from harness.data.benchmarks.search import find_folds
+
+    place = find_folds(folder) if folder and (way, shot) in fewshot.SETTINGS else None
+    return fewshot.load_fold(place, way, shot, fold) if place else None

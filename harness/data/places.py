@@ -22,3 +22,8 @@ def named_data_folder(given: Path | None) -> Path | None:
     """The folder that the user chose, by `--data` or HARNESS_DATA."""
     chosen = given or os.environ.get("HARNESS_DATA")
     return Path(chosen).expanduser() if chosen else None
+
+
+def destination(given: Path | None) -> Path:
+    """Where `data fetch` and `data import` write; it need not exist yet."""
+    return named_data_folder(given) or download_folder()

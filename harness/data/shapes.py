@@ -9,6 +9,7 @@ import numpy as np
 from harness.errors import HarnessError, unknown
 
 MAX_POINTS = 50_000_000
+MAX_FILE_BYTES = 2 * 2**30
 STORED_POINTS = 8192
 
 # Proper rotations, as matrices that multiply rows from the right, which turn the named axis to +y.
@@ -51,6 +52,10 @@ class Contents:
     differences: tuple[str, ...] = ()
 
 
+def untrained_class(name: str, class_name: str) -> Problem:
+    return Problem(name, f"is a test shape of the class {class_name!r}, which has no training shape")
+
+
 def refuse(source: str, problems: Iterable[Problem]) -> HarnessError:
     lines = [f"  {problem.name}: {problem.reason}" for problem in problems]
     return HarnessError("\n".join([f"{source} cannot be used until these are fixed or removed:", *lines]))
@@ -70,6 +75,11 @@ def check_up_axis(up_axis: str) -> None:
         raise unknown("up axis", up_axis, TO_Y_UP)
 
 
+def check_point_count(count: int) -> None:
+    if count > MAX_POINTS:
+        raise HarnessError(f"has more points than the limit of {MAX_POINTS:,}; thin it first")
+
+
 def checked(points: np.ndarray, parts: np.ndarray | None = None) -> Shape:
     """The first three columns as a shape, unless they cannot be one."""
     if points.size == 0:
@@ -78,8 +88,7 @@ def checked(points: np.ndarray, parts: np.ndarray | None = None) -> Shape:
         raise HarnessError(f"has shape {points.shape}, where one row of x, y, z for each point is needed")
     if points.dtype.kind not in "fiu":
         raise HarnessError(f"holds values of type {points.dtype}, not numbers")
-    if len(points) > MAX_POINTS:
-        raise HarnessError(f"has {len(points):,} points, over the limit of {MAX_POINTS:,}; thin it first")
+    check_point_count(len(points))
     points = points[:, :3]
     if not np.isfinite(points).all():
         bad = np.flatnonzero(~np.isfinite(points).all(axis=1))

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from harness.data.shapes import Contents, Problem, Shape, attempt, checked, refuse
+from harness.data.benchmarks.layout import labelled
+from harness.data.shapes import Contents, Problem, Shape, attempt, refuse
 from harness.data.walk import entries
 from harness.errors import HarnessError
 
@@ -23,17 +24,6 @@ def shards(folder: Path, *splits: str) -> list[str]:
         for split in splits
         for name in sorted(filter(re.compile(rf"ply_data_{split}\d+\.h5").fullmatch, names), key=lambda n: (len(n), n))
     ]
-
-
-def labelled(
-    points: np.ndarray, label: int, classes: int, parts: np.ndarray | None = None, allowed: Sequence[int] = ()
-) -> Shape:
-    if not 0 <= label < classes:
-        raise HarnessError(f"has label {label}, outside 0 to {classes - 1}")
-    shape = checked(points, parts)
-    if shape.parts is not None and not allowed[0] <= shape.parts.min() <= shape.parts.max() <= allowed[-1]:
-        raise HarnessError(f"has part labels outside those of its category, {allowed[0]} to {allowed[-1]}")
-    return shape
 
 
 def read_shards(

@@ -1,10 +1,14 @@
 """What a benchmark's reader provides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from harness.data.shapes import Contents
+import numpy as np
+
+from harness.data.shapes import Contents, Problem, Shape, attempt, checked, normalised
+from harness.errors import HarnessError
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,7 @@ class Layout:
 
     benchmark: str
     title: str
+    usual_folder: str  # where an imported archive goes, inside the data folder
     is_in: Callable[[Path], bool]
     files: Callable[[Path], list[str]]  # all that `read` depends on
     read: Callable[[Path], Contents]
@@ -24,4 +29,33 @@ class Layout:
 
 def words(path: Path) -> list[str]:
     """The entries of a list file."""
-    return path.read_text(encoding="utf-8-sig", errors="replace").split()
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace").split()
+    except OSError as error:
+        raise HarnessError(f"Cannot read {path}: {error.strerror}. Restore it from the dataset's archive.") from error
+
+
+def labelled(
+    points: np.ndarray, label: int, classes: int, parts: np.ndarray | None = None, allowed: Sequence[int] = ()
+) -> Shape:
+    if not 0 <= label < classes:
+        raise HarnessError(f"has label {label}, outside 0 to {classes - 1}")
+    shape = checked(points, parts)
+    if shape.parts is not None and not allowed[0] <= shape.parts.min() <= shape.parts.max() <= allowed[-1]:
+        raise HarnessError(f"has part labels outside those of its category, {allowed[0]} to {allowed[-1]}")
+    return shape
+
+
+def labelled_arrays(
+    source: str, rows: Iterable[tuple[Any, int]], classes: int, normalise: bool = False
+) -> Iterator[Shape | Problem]:
+    """Shapes from the (cloud, label) rows of one file."""
+
+    def read(cloud: Any, label: int) -> Shape:
+        if not isinstance(cloud, np.ndarray):
+            raise HarnessError("is not an array")
+        shape = labelled(cloud, label, classes)
+        return normalised(shape) if normalise else shape
+
+    for index, (cloud, label) in enumerate(rows):
+        yield attempt(f"{source}[{index}]", label, read, cloud, label)

@@ -23,7 +23,17 @@ def _variant(name: str, split_folder: str, pair: tuple[str, str], shapes: tuple[
     def read(folder: Path) -> Contents:
         return read_shards(folder, [pair[0]], [pair[1]], CLASSES)
 
-    return Layout(f"scanobjectnn-{name}", "HDF5", is_in, lambda _: list(pair), read, shapes, len(CLASSES), points=2048)
+    return Layout(
+        f"scanobjectnn-{name}",
+        "HDF5",
+        f"ScanObjectNN/{split_folder}",
+        is_in,
+        lambda _: list(pair),
+        read,
+        shapes,
+        len(CLASSES),
+        points=2048,
+    )
 
 
 LAYOUTS = (

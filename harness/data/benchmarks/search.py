@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.data.benchmarks import modelnet, scanobjectnn, shapenet55, shapenetpart
+from harness.data.benchmarks import fewshot, modelnet, scanobjectnn, shapenet55, shapenetpart
 from harness.data.benchmarks.layout import Layout
 from harness.data.cache import cached
 from harness.data.dataset import Dataset
 from harness.data.walk import entries
+from harness.errors import HarnessError
 
 # Where several layouts of one benchmark are present, the first is read.
 LAYOUTS = (*modelnet.LAYOUTS, *scanobjectnn.LAYOUTS, *shapenetpart.LAYOUTS, *shapenet55.LAYOUTS)
-USUAL_NAME = re.compile(
-    r"modelnet|shapenet(?!_pc$)|scanobject|h5_files|hdf5_data|main_split|^raw$|^data(sets?)?$", re.I
-)
+FAMILY_NAME = re.compile(r"modelnet|shapenet(?!_pc$)|scanobject|h5_files|hdf5_data|main_split", re.IGNORECASE)
+GENERIC_NAMES = ("data", "dataset", "datasets", "raw")
 MAX_DEPTH = 4
 
 
@@ -38,7 +38,8 @@ def candidate_folders(root: Path) -> list[Path]:
     """The folder and those below it that have a usual name, nearest first. A user's other folders are never walked."""
     folders = level = [root.resolve()]
     for _ in range(MAX_DEPTH):
-        level = [Path(e.path) for parent in level for e in entries(parent) if USUAL_NAME.search(e.name) and e.is_dir()]
+        inside = (entry for parent in level for entry in entries(parent))
+        level = [Path(e.path) for e in inside if (FAMILY_NAME.search(e.name) or e.name in GENERIC_NAMES) and e.is_dir()]
         folders = folders + level
     return folders
 
@@ -50,6 +51,26 @@ def find_copies(root: Path) -> dict[str, Copy]:
         if layout.benchmark not in copies and (folder := next(filter(layout.is_in, folders), None)):
             copies[layout.benchmark] = Copy(layout, folder)
     return copies
+
+
+def find_folds(root: Path) -> Path | None:
+    return next(filter(fewshot.holds_folds, candidate_folders(root)), None)
+
+
+def copy_at(folder: Path) -> Copy | None:
+    """The benchmark that a folder is, if it is one."""
+    root = folder.resolve()
+    copies = find_copies(root.parent if root.name == shapenet55.CLOUDS else root)
+    if root.name == shapenet55.CLOUDS:
+        return copies.get("shapenet55")
+    if not copies:
+        return None
+    copy, *others = copies.values()
+    if others or not (copy.folder == root or FAMILY_NAME.search(root.name)):
+        raise HarnessError(
+            f"{folder} is a data folder that holds {', '.join(copies)}. Give it as --data, and the dataset by name."
+        )
+    return copy
 
 
 def _departures(dataset: Dataset, official: Layout) -> Iterator[str]:

@@ -1,22 +1,30 @@
 """ShapeNet55: ShapeNetCore (Chang et al. 2015) as sampled for Point-BERT. Its loaders all normalise the clouds."""
 
+import math
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.data.benchmarks.layout import Layout, words
-from harness.data.formats.arrays import load_npy
+import numpy as np
+
+from harness.data.benchmarks.layout import Layout, labelled_arrays, words
+from harness.data.formats.arrays import read_array, read_header, reading_arrays
+from harness.data.formats.clouds import read_cloud
 from harness.data.parallel import read_files
 from harness.data.places import download_folder
-from harness.data.shapes import Contents, Problem, Shape, checked, normalised
-from harness.errors import MissingDataError
+from harness.data.shapes import Contents, Problem, Shape, normalised, refuse
+from harness.errors import HarnessError, MissingDataError
 
 CLOUDS = "shapenet_pc"
 LISTS = ("train.txt", "test.txt")
+FETCHED_LISTS = "ShapeNet55-lists"
+ARCHIVES = ("shapenet_train.npz", "shapenet_test.npz")
 CLASSES = 55
 
 
 def _lists(folder: Path) -> list[Path]:
-    for place in (folder, folder / "ShapeNet-55", folder.parent / "ShapeNet55", download_folder() / "ShapeNet55"):
+    fetched = (root / FETCHED_LISTS for root in (folder, *folder.parents, download_folder()))
+    for place in (folder, folder / "ShapeNet-55", *fetched):
         if all((place / name).is_file() for name in LISTS):
             return [place / name for name in LISTS]
     raise MissingDataError(
@@ -31,11 +39,15 @@ def _npy_files(folder: Path) -> list[str]:
 
 
 def _read_cloud(path: Path) -> Shape:
-    return normalised(checked(load_npy(path)))
+    return normalised(Shape(read_cloud(path).points))
 
 
 def _read_npy(folder: Path) -> Contents:
     train, test = map(words, _lists(folder))
+    if strangers := [
+        Problem(name, "is listed, but is not a .npy file") for name in train + test if name[-4:] != ".npy"
+    ]:
+        raise refuse(str(folder), strangers)
     synsets = sorted({name.partition("-")[0] for name in train + test})
 
     def shapes(names: list[str]) -> Iterator[Shape | Problem]:
@@ -45,10 +57,52 @@ def _read_npy(folder: Path) -> Contents:
     return Contents(shapes(train), shapes(test), len(train + test), tuple(synsets))
 
 
+def _archive_labels(path: Path) -> list[int]:
+    try:
+        with reading_arrays(), zipfile.ZipFile(path) as archive, archive.open("labels.npy") as file:
+            return read_array(file).reshape(-1).astype(np.int64).tolist()
+    except (HarnessError, KeyError, OSError) as error:
+        raise HarnessError(
+            f"{path} is missing or damaged; make it again, or remove both .npz files ({error})."
+        ) from error
+
+
+def _archive_shapes(path: Path, labels: list[int]) -> Iterator[Shape | Problem]:
+    """Cloud by cloud, where NumPy would read all 4 GB at once."""
+    try:
+        with reading_arrays(), zipfile.ZipFile(path) as archive, archive.open("data.npy") as file:
+            shape, is_fortran, dtype = read_header(file)
+            if is_fortran or len(shape) != 3 or shape[0] != len(labels):
+                raise HarnessError(f"has data of shape {shape} for {len(labels):,} labels, or not in C order")
+            size = math.prod(shape[1:]) * dtype.itemsize
+            rows = ((np.frombuffer(file.read(size), dtype).reshape(shape[1:]), label) for label in labels)
+            yield from labelled_arrays(path.name, rows, CLASSES, normalise=True)
+    except (HarnessError, KeyError) as error:
+        yield Problem(path.name, str(error))
+
+
+def _read_archives(folder: Path) -> Contents:
+    labels = {folder / name: _archive_labels(folder / name) for name in ARCHIVES}
+    train, test = (_archive_shapes(*archive) for archive in labels.items())
+    return Contents(train, test, sum(map(len, labels.values())), tuple(map(str, range(CLASSES))))
+
+
 LAYOUTS = (
     Layout(
         "shapenet55",
+        ".npz caches",
+        "ShapeNet55",
+        lambda folder: (folder / ARCHIVES[0]).is_file(),
+        lambda _: list(ARCHIVES),
+        _read_archives,
+        shapes=(41952, 10518),
+        classes=CLASSES,
+        points=8192,
+    ),
+    Layout(
+        "shapenet55",
         ".npy files",
+        "ShapeNet55",
         lambda folder: (folder / CLOUDS).is_dir(),
         _npy_files,
         _read_npy,

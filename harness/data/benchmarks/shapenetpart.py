@@ -1,12 +1,18 @@
 """ShapeNetPart (Yi et al. 2016). As in the papers, the validation shapes are trained on."""
 
+import json
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 from pathlib import Path
 
 from harness.data.benchmarks import modelnet
 from harness.data.benchmarks.hdf5 import read_shards, shards
-from harness.data.benchmarks.layout import Layout
-from harness.data.shapes import Contents
+from harness.data.benchmarks.layout import Layout, labelled
+from harness.data.formats.clouds import read_cloud
+from harness.data.parallel import Entry, read_files
+from harness.data.shapes import Contents, Shape, normalised
+from harness.data.walk import entries, files_under
+from harness.errors import HarnessError
 
 CATEGORIES = (  # name, synset, parts
     ("Airplane", "02691156", 4),
@@ -29,6 +35,7 @@ CATEGORIES = (  # name, synset, parts
 CLASSES = tuple(name for name, _, _ in CATEGORIES)
 SYNSETS = tuple(synset for _, synset, _ in CATEGORIES)
 PARTS = tuple(tuple(range(*ends)) for ends in pairwise(accumulate((parts for _, _, parts in CATEGORIES), initial=0)))
+LISTS = "train_test_split"
 
 
 def _holds_shards(folder: Path) -> bool:
@@ -42,10 +49,84 @@ def _read_shards(folder: Path) -> Contents:
     return read_shards(folder, shards(folder, "train", "val"), shards(folder, "test"), CLASSES, PARTS)
 
 
+def _clouds(folder: Path, inside: str, ending: str) -> list[tuple[str, str, int]]:
+    """Model id, path and category of each cloud, in the order of the papers' loaders."""
+    return [
+        (entry.name.removesuffix(ending), f"{synset}{inside}/{entry.name}", label)
+        for label, synset in enumerate(SYNSETS)
+        for entry in entries(folder / f"{synset}{inside}")
+        if entry.name.endswith(ending)
+    ]
+
+
+def _listed(folder: Path, *splits: str) -> set[str]:
+    """Model ids alone are matched, as in those loaders."""
+    models: set[str] = set()
+    for path in (folder / LISTS / f"shuffled_{split}_file_list.json" for split in splits):
+        try:
+            models.update(name.rpartition("/")[2] for name in (json.loads(path.read_bytes()) if path.exists() else ()))
+        except (ValueError, TypeError, AttributeError) as error:
+            raise HarnessError(
+                f"{path} is not a JSON list of shapes. Restore it from the dataset's archive."
+            ) from error
+    return models
+
+
+def _with_parts(shape: Shape, synset: str, counts_from_one: bool) -> Shape:
+    label = SYNSETS.index(synset)
+    if shape.parts is None:
+        raise HarnessError("has no part labels in its last column")
+    parts = shape.parts + (PARTS[label][0] - 1 if counts_from_one else 0)
+    return normalised(labelled(shape.points, label, len(CLASSES), parts, PARTS[label]))
+
+
+def _read_text(path: Path) -> Shape:
+    return _with_parts(read_cloud(path), path.parent.name, counts_from_one=False)
+
+
+def _read_pts(path: Path) -> Shape:
+    category = path.parents[1]
+    shape = read_cloud(path, category / "points_label" / f"{path.stem}.seg")
+    return _with_parts(shape, category.name, counts_from_one=True)
+
+
+def _file_layout(
+    title: str, name: str, inside: str, ending: str, read: Callable[[Path], Shape], caveat: str = ""
+) -> Layout:
+    def is_in(folder: Path) -> bool:
+        is_marked = (folder / LISTS).is_dir() or (folder / "synsetoffset2category.txt").is_file()
+        return is_marked and bool(_clouds(folder, inside, ending))
+
+    def files(folder: Path) -> list[str]:
+        return [f"{place}/{file}" for place in (LISTS, *SYNSETS) for file in files_under(folder / place)]
+
+    def read_all(folder: Path) -> Contents:
+        clouds, lists = _clouds(folder, inside, ending), (_listed(folder, "train", "val"), _listed(folder, "test"))
+        if not lists[0]:
+            raise HarnessError(f"{folder / LISTS} lists no training shapes. Restore it from the dataset's archive.")
+        splits: list[list[Entry]] = [[(file, label) for model, file, label in clouds if model in ids] for ids in lists]
+        absent = (lists[0] | lists[1]) - {model for model, _, _ in clouds}
+        notes = (f"no file was found for {len(absent):,} of the listed shapes",) if absent else ()
+        train, test = (read_files(folder, split, read) for split in splits)
+        return Contents(train, test, sum(map(len, splits)), CLASSES, PARTS, notes)
+
+    return Layout("shapenetpart", title, name, is_in, files, read_all, (13998, 2874), len(CLASSES), caveat=caveat)
+
+
 LAYOUTS = (
+    _file_layout("text", "shapenetcore_partanno_segmentation_benchmark_v0_normal", "", ".txt", _read_text),
+    _file_layout(
+        ".pts and .seg",
+        "shapenetcore_partanno_segmentation_benchmark_v0",
+        "/points",
+        ".pts",
+        _read_pts,
+        caveat="is the .pts and .seg release, not the text one",
+    ),
     Layout(
         "shapenetpart",
         "HDF5",
+        "shapenet_part_seg_hdf5_data",
         _holds_shards,
         lambda folder: shards(folder, "train", "val", "test"),
         _read_shards,
