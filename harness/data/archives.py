@@ -106,8 +106,13 @@ def _untar(path: Path, target: Path) -> None:
     ):
         shown = 0
         for member in archive:
-            if member.isfile():
-                archive.extract(member, target, filter="data")
+            # Copied by hand, as tarfile has no safe extraction before Python 3.11.4.
+            if Path(member.name).anchor or ".." in Path(member.name).parts:
+                raise tarfile.TarError(f"{member.name!r} points outside the archive")
+            if member.isfile() and (content := archive.extractfile(member)):
+                (target / member.name).parent.mkdir(parents=True, exist_ok=True)
+                with (target / member.name).open("wb") as file:
+                    shutil.copyfileobj(content, file)
             advance(packed.tell() // MIB - shown)
             shown = packed.tell() // MIB
         while stream.read(MIB):  # gzip checks its CRC only at the very end

@@ -13,6 +13,7 @@ from harness.data.catalog import own_name
 from harness.data.dataset import Dataset
 from harness.data.formats.clouds import LABELS_ENDING, READERS, labels_file, read_cloud
 from harness.data.parallel import read_files
+from harness.data.parts import PartCensus
 from harness.data.shapes import Contents, Problem, Shape, attempt, check_up_axis, prepared, untrained_class
 from harness.data.splitting import SPLIT_NOTE
 from harness.data.walk import files_under
@@ -74,8 +75,10 @@ def _has_task(folder: Path, arrangement: Arrangement) -> bool:
     members = arrangement.train + arrangement.test
     if arrangement.misplaced or len({name for _, name in members}) > 1:
         return True
-    first = attempt("", None, _read_shape, folder / members[0][0], "y")
-    return isinstance(first, Shape) and first.parts is not None and len(set(first.parts.tolist())) > 1
+    census = PartCensus()
+    if isinstance(first := attempt("", 0, _read_shape, folder / members[0][0], "y"), Shape):
+        census.add(first)
+    return census.verdict()[0]
 
 
 def _labelled(folder: Path, arrangement: Arrangement, read: partial[Shape]) -> Contents:

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
 
 from harness.data.shapes import Problem, Shape, attempt
+from harness.errors import HarnessError
 
 SECONDS_WORTH_WORKERS = 5.0  # starting them takes about one
 SECONDS_OF_TRIAL = 0.2
@@ -20,7 +22,13 @@ def read_files(folder: Path, entries: Sequence[Entry], read: Callable[[Path], Sh
     spent = 0.0
     for done, entry in enumerate(entries):
         if spent > SECONDS_OF_TRIAL and spent / done * (len(entries) - done) > SECONDS_WORTH_WORKERS:
-            yield from _read_in_workers(folder, entries[done:], read)
+            try:
+                yield from _read_in_workers(folder, entries[done:], read)
+            except BrokenExecutor as error:
+                raise HarnessError(
+                    f"A process reading {folder} was killed, most likely for lack of memory. "
+                    "Set LOKY_MAX_CPU_COUNT=1 to read one file at a time."
+                ) from error
             return
         started = time.perf_counter()
         shapes = _read_task(folder, [entry], read)

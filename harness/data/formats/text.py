@@ -13,7 +13,7 @@ from harness.errors import HarnessError
 
 MAX_LINES_ABOVE_POINTS = 200
 MAX_COLUMNS = 4096
-COMMENT = ("#", "//", "%")
+COMMENT = re.compile(r"\s*(//|%|#(?!N/A|[A-Z/0]+[!?]))")  # #N/A and #VALUE! are a spreadsheet's failed cells
 FILLER = ' \t\n,;|"\x1a'  # all that a spreadsheet's empty row holds
 NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 UNIT = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\])")
@@ -46,11 +46,14 @@ def _separator(line: str) -> str | None:
     for separator in ";|":
         if separator in line:
             return separator
+    cells = line.strip().split("\t")
+    if len(cells) >= 3 and any(" " in cell.strip() and not NUMBER.match(cell.strip()) for cell in cells):
+        return "\t"  # a name with a space in it is one cell
     spaced = line.split()
     has_decimal_commas = len(spaced) >= 3 and all(NUMBER.fullmatch(field.strip('"')) for field in spaced[:3])
     if "," in line and not (has_decimal_commas and not spaced[0].endswith(",")):
         return ","
-    return "\t" if "\t" in line.strip() and (" " not in line.strip() or re.search(r"[^\d\s] [^\d\s-]", line)) else None
+    return "\t" if len(cells) >= 3 and " " not in line.strip() else None
 
 
 def _fields(line: str, separator: str | None) -> list[str]:
@@ -61,7 +64,7 @@ def _fields(line: str, separator: str | None) -> list[str]:
 def _is_point(line: str) -> bool:
     """Two numbers are enough at the start of a row, so that a damaged first point is an error and not a title."""
     kinds = "".join("n" if NUMBER.fullmatch(field) else "t" for field in _fields(line, _separator(line)) if field)
-    return not line.lstrip().startswith(COMMENT) and (kinds.startswith(("nn", "ntn", "tnn")) or "nnn" in kinds)
+    return not COMMENT.match(line) and (kinds.startswith(("nn", "ntn", "tnn")) or "nnn" in kinds)
 
 
 def _is_numbered_header(line: str) -> bool:
@@ -85,14 +88,16 @@ def _find_first_point(lines: Iterator[Line]) -> tuple[list[str], list[Line]]:
     raise HarnessError("holds no rows of x, y, z")
 
 
-def _header(above: list[str], width: int) -> list[str] | None:
+def _header(above: list[str], sample: list[str], separator: str | None) -> list[str] | None:
+    width = len(sample)
     for line in reversed(above):
         text = UNIT.sub("", line).lstrip("#/% ")
         names = _fields(text, _separator(text)) if text.strip(FILLER) else []
         if axes := axis_columns(names):
             if len(names) == width - 1 and line.startswith('"'):  # R leaves its column of row names unnamed
                 return ["", *names]
-            if len(names) == width or (axes == [0, 1, 2] and width >= 3):
+            may_be_decimal_commas = separator == "," and any(sample[len(names) :])
+            if len(names) == width or (axes == [0, 1, 2] and width >= 3 and not may_be_decimal_commas):
                 return names[:width]
             raise HarnessError(f"names {len(names)} columns in its header but has {width} in its first row")
     return None
@@ -100,8 +105,8 @@ def _header(above: list[str], width: int) -> list[str] | None:
 
 def _read_points(above: list[str], first: list[Line], rest: Iterator[Line]) -> Shape:
     separator = _separator(first[0][1])
-    sample = _fields(first[0][1].partition("#")[0], separator)
-    header = _header(above, len(sample))
+    sample = _fields(first[0][1], separator)
+    header = _header(above, sample, separator)
     filled = [index for index, field in enumerate(sample) if field]
     if header:
         axes, extra = axis_columns(header) or [], part_column(header)
@@ -139,12 +144,12 @@ def _parse(lines: Iterator[Line], separator: str | None, width: int, numeric: se
     def rows() -> Iterator[str]:
         nonlocal number, line
         for number, line in islice(lines, MAX_POINTS + 1):  # noqa: B007 (the error below names the line)
-            if not line.startswith(COMMENT):
+            if line[0] in "-0123456789" or not COMMENT.match(line):
                 yield line if separator == "," else line.replace(",", ".")
 
     dtype = np.dtype([(f"f{index}", "f8" if index in numeric else "U1") for index in range(width)])
     try:
-        return np.loadtxt(rows(), dtype=dtype, delimiter=separator, quotechar='"', ndmin=1)
+        return np.loadtxt(rows(), dtype=dtype, delimiter=separator, quotechar='"', comments=None, ndmin=1)
     except ValueError as error:
         fault = "a value that is not a plain number"
         if (found := len(_fields(line, separator))) != width:
