@@ -1,0 +1,41 @@
+"""Pretrain self-supervised point-cloud methods and score them under standard protocols.
+
+Names are imported on first use, so that the command line starts without torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from harness.contracts.backbone import Backbone as Backbone
+    from harness.contracts.backbone import BackboneSettings as BackboneSettings
+    from harness.contracts.method import Method as Method
+    from harness.contracts.protocol import Protocol as Protocol
+    from harness.errors import HarnessError as HarnessError
+    from harness.report.api import scores as scores
+    from harness.report.api import write_report as write_report
+    from harness.runs.api import run as run
+    from harness.settings import Preset as Preset
+    from harness.settings import Settings as Settings
+    from harness.training.settings import TrainingSettings as TrainingSettings
+
+_MODULES = {
+    "Backbone": "contracts.backbone",
+    "BackboneSettings": "contracts.backbone",
+    "HarnessError": "errors",
+    "Method": "contracts.method",
+    "Preset": "settings",
+    "Protocol": "contracts.protocol",
+    "Settings": "settings",
+    "TrainingSettings": "training.settings",
+    "run": "runs.api",
+    "scores": "report.api",
+    "write_report": "report.api",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'harness' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"harness.{_MODULES[name]}"), name)

@@ -13,6 +13,7 @@ from typing import Literal, TypeVar
 from harness.errors import HarnessError, unknown
 
 Kind = Literal["method", "protocol", "backbone"]
+KINDS: tuple[Kind, ...] = ("method", "backbone", "protocol")
 T = TypeVar("T")
 
 # Relative to this file, because a user's own `methods` package can hide the built-in one.

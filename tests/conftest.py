@@ -24,3 +24,10 @@ def isolated_user_folders(monkeypatch, tmp_path_factory):
     home = tmp_path_factory.mktemp("user")
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+
+
+@pytest.fixture(params=["kernels", "dense"])
+def formulation(request, monkeypatch):
+    """Runs a test with the CPU's layer kernels, and again in the dense form that accelerators run."""
+    if request.param == "dense":
+        monkeypatch.setattr("harness.kernels.ENABLED", False)

@@ -1,0 +1,1 @@
+"""One file per backbone, with its heads and downstream recipes."""

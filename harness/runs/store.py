@@ -1,6 +1,7 @@
 """A results folder: `records/<job id>.json` and `weights/<job id>.safetensors`."""
 
 import json
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +41,14 @@ class Store:
 
     def record_paths(self) -> list[Path]:
         return sorted((self.folder / "records").glob("*.json"))
+
+    def check_writable(self) -> None:
+        """Fails before hours of work would."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.folder).close()
+        except OSError as error:
+            raise HarnessError(f"Cannot write results to {self.folder}: {error.strerror}.") from error
 
     def write(self, record: Record) -> None:
         write_atomically(self.record_path(record.job.id), record.model_dump_json().encode())

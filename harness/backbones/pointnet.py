@@ -1,0 +1,47 @@
+"""PointNet without T-Nets, as PointJEM and STRL use it."""
+
+from itertools import pairwise
+
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from harness.contracts.backbone import Backbone, BackboneSettings
+from harness.layers.dense import Dense
+from harness.layers.part_head import PartSegmenter
+from harness.settings import Preset
+
+
+class PointNetSettings(BackboneSettings):
+    width: PositiveInt = 64
+    """Of the first three layers. The fourth is twice as wide."""
+    embedding: PositiveInt = 1024
+
+
+class PointNet(Backbone):
+    name = "pointnet"
+    settings: PointNetSettings
+
+    def __init__(self, settings: PointNetSettings) -> None:
+        super().__init__(settings)
+        width, self.feature_width = settings.width, settings.embedding
+        self.layers = nn.Sequential(*(Dense(a, b) for a, b in pairwise((3, width, width, width, 2 * width))))
+        self.fuse = Dense(2 * width, settings.embedding)
+
+    @classmethod
+    def defaults(cls, preset: Preset) -> PointNetSettings:
+        return {
+            "paper": PointNetSettings(),
+            "small": PointNetSettings(points=256),
+            "demo": PointNetSettings(points=128, width=32, embedding=128),
+        }[preset]
+
+    def features(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The global feature and the per-point features."""
+        local = self.layers(points)
+        return self.fuse.then_max(local), local
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self.features(points)[0]
+
+    def segmenter(self, categories: int, parts: int) -> nn.Module:
+        return PartSegmenter(self, self.feature_width, 2 * self.settings.width, self.settings.width, categories, parts)

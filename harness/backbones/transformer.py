@@ -1,0 +1,165 @@
+"""The point transformer of Point-MAE, Point2Vec and Point-JEPA: patches of points as tokens."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from harness.contracts.backbone import Backbone, BackboneSettings, shortened
+from harness.contracts.recipes import ProbeRecipe, Purpose, Recipe
+from harness.geometry import farthest_points, gather, interpolate, knn
+from harness.layers.attention import Encoder, position_mlp, rising, standardise
+from harness.layers.dense import Dense
+from harness.layers.dropout import Dropout
+from harness.layers.patch_embedding import PatchEmbedding
+from harness.layers.pooling import max_and_mean
+from harness.settings import DropRate, Preset
+
+
+class TransformerSettings(BackboneSettings):
+    groups: int = Field(64, ge=3)
+    """Patches a cloud. Scans and segmentation double it along with the points."""
+    group_size: PositiveInt = 32
+    random_start: bool = True
+    """Whether the first patch centre is drawn at random, in evaluation too."""
+    patch_width: PositiveInt = 128
+    """Of the patch embedding's first layer. The next two are twice and four times as wide."""
+    patch_bias: bool = False
+    width: int = Field(384, ge=6)
+    depth: PositiveInt = 12
+    heads: PositiveInt = 6
+    qkv_bias: bool = True
+    dropout: DropRate = 0.0
+    attention_dropout: DropRate = 0.0
+    drop_path: DropRate = 0.0
+    """In the last block. It rises from 0 in the first."""
+    interpolation_eps: PositiveFloat = 2**-10
+    """Of the segmenter. The published runs used the machine epsilon of 16-bit floats."""
+
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        if max(self.groups, self.group_size) > self.points:
+            raise ValueError(f"groups and group_size cannot exceed points ({self.points})")
+        return self
+
+    def is_random(self) -> bool:
+        return self.random_start
+
+
+class PointTransformer(Backbone):
+    name = "transformer"
+    settings: TransformerSettings
+
+    def __init__(self, settings: TransformerSettings) -> None:
+        super().__init__(settings)
+        s, self.feature_width = settings, 2 * settings.width
+        self.embedding = PatchEmbedding(s.patch_width, s.width, s.patch_bias)
+        self.position = position_mlp(s.width)
+        self.encoder = Encoder(
+            s.width, s.heads, rising(s.drop_path, s.depth), s.dropout, s.attention_dropout, s.qkv_bias
+        )
+
+    @classmethod
+    def defaults(cls, preset: Preset) -> TransformerSettings:
+        return {
+            "paper": TransformerSettings(),
+            "small": TransformerSettings(
+                points=512, groups=32, group_size=16, patch_width=32, width=96, depth=4, heads=3
+            ),
+            "demo": TransformerSettings(
+                points=128, groups=16, group_size=12, patch_width=16, width=48, depth=2, heads=2
+            ),
+        }[preset]
+
+    @classmethod
+    def probe_recipe(cls, settings: TransformerSettings) -> ProbeRecipe:
+        return ProbeRecipe(points=settings.points, sampling="farthest", normalise=True, svm_c=0.012)
+
+    @classmethod
+    def recipe(cls, settings: TransformerSettings, purpose: Purpose, benchmark: str | None, preset: Preset) -> Recipe:
+        """Point-JEPA's released recipes."""
+        network = {"dropout": 0.0, "attention_dropout": 0.0, "drop_path": 0.2}
+        recipe = Recipe(
+            points=settings.points,
+            sampling="farthest",
+            normalise=True,
+            scale=(0.6, 1.4),
+            scale_per_cloud=False,
+            smoothing=0.2,
+            clip=10,
+        )
+        if purpose == "few-shot":
+            recipe = recipe.replace(epochs=150, clip=0)
+        elif purpose == "segmentation":
+            network |= {"groups": 2 * settings.groups, "drop_path": 0.1}
+            recipe = recipe.replace(epochs=300, batch_size=16, lr=2e-4, smoothing=0, scale=(0.8, 1.25))
+            recipe = recipe.replace(points=2 * settings.points, lr=recipe.lr if preset == "paper" else 2e-3)
+        elif benchmark and benchmark.startswith("scanobjectnn"):
+            network |= {"groups": 2 * settings.groups, "dropout": 0.1, "attention_dropout": 0.05}
+            epochs = 300 if benchmark == "scanobjectnn-obj-bg" else 150
+            recipe = recipe.replace(
+                epochs=epochs, frozen=2 / 3, points=2 * settings.points, scale=(0.9, 1.1), rotate=True
+            )
+        else:
+            recipe = recipe.replace(epochs=200, frozen=3 / 4, smoothing=0.1)
+        return shortened(recipe.replace(warmup=10 / recipe.epochs, backbone=network), purpose, preset)
+
+    def centres(self, points: Tensor) -> Tensor:
+        return gather(points, farthest_points(points, self.settings.groups, self.settings.random_start))
+
+    def patches(self, points: Tensor, centres: Tensor) -> Tensor:
+        """The points nearest each centre, relative to it: (B, G, K, 3)."""
+        return gather(points, knn(centres, points, self.settings.group_size)) - centres[:, :, None]
+
+    def forward(self, points: Tensor) -> Tensor:
+        centres = self.centres(points)
+        return max_and_mean(self.encoder(self.embedding(self.patches(points, centres)), self.position(centres)))
+
+    def classification_head(self, classes: int) -> nn.Module:
+        hidden = 256
+        return nn.Sequential(
+            Dense(self.feature_width, hidden),
+            Dropout(0.5),
+            Dense(hidden, hidden),
+            Dropout(0.5),
+            nn.Linear(hidden, classes),
+        )
+
+    def segmenter(self, categories: int, parts: int) -> nn.Module:
+        return TokenSegmenter(self, categories, parts)
+
+    def freezable_parameters(self) -> Iterator[nn.Parameter]:
+        return self.encoder.parameters()
+
+
+class TokenSegmenter(nn.Module):
+    """Spreads the tokens of three depths to the points, and labels each with the cloud's feature and category."""
+
+    def __init__(self, backbone: PointTransformer, categories: int, parts: int) -> None:
+        super().__init__()
+        width, depth = backbone.settings.width, backbone.settings.depth
+        code, wide = width // 6, 4 * width // 3
+        self.backbone = backbone
+        self.read_blocks = sorted({(depth * third - 1) // 3 for third in (1, 2, 3)})
+        self.category = Dense(categories, code, slope=0.2)
+        self.spread, self.refine = Dense(3 + width, width), Dense(width, width)
+        self.join = Dense(3 * width + code, wide)
+        self.head = nn.Sequential(Dropout(0.5), Dense(wide, wide // 2), nn.Linear(wide // 2, parts))
+
+    def forward(self, points: Tensor, category: Tensor) -> Tensor:
+        backbone = self.backbone
+        centres = backbone.centres(points)
+        tokens = backbone.embedding(backbone.patches(points, centres))
+        states = list(backbone.encoder.hidden_states(tokens, backbone.position(centres)))
+        tokens = torch.stack([standardise(states[block]) for block in self.read_blocks]).mean(0)
+        # Interpolation is linear, so the layer that follows it can be applied to the few tokens instead.
+        for_point, for_token = self.spread.linear.weight[:, :3], self.spread.linear.weight[:, 3:]
+        spread = interpolate(points, centres, F.linear(tokens, for_token), backbone.settings.interpolation_eps)
+        local = self.refine(self.spread.finish(F.linear(points, for_point).add_(spread)))
+        per_cloud = torch.cat([max_and_mean(tokens), self.category(category)], 1)
+        return self.head(self.join.on_concatenation(per_cloud, local, cloud_first=False))

@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from harness.cli import options
+
+
+def run(
+    method: Annotated[str | None, Option(help="A name, a comma list or all.")] = None,
+    protocol: Annotated[str, Option(help="A name, a comma list or all.")] = "linear-probe",
+    backbone: Annotated[str | None, Option(help="A name, a comma list or all. Default: the method's own.")] = None,
+    dataset: Annotated[str | None, Option(help="Names or folders to score on. Default: the protocol's own.")] = None,
+    pretrain_data: Annotated[str | None, Option(help="A name or a folder. Default: the method's own.")] = None,
+    data: options.Data = None,
+    up_axis: options.UpAxis = "y",
+    preset: Annotated[
+        str | None, Option(metavar="demo|small|paper", help="Default: demo without data, small without a GPU.")
+    ] = None,
+    seeds: Annotated[int | None, Option(help="Seeds or folds of each score. Default: 10, or 3 in the demo.")] = None,
+    pretrain_seeds: Annotated[int, Option(help="Pretraining runs of each method.")] = 1,
+    settings: options.Set = None,
+    results: Annotated[Path, Option(metavar="DIR", help="Where records and weights go.")] = Path("results"),
+    device: options.Device = None,
+    precision: options.Precision = None,
+    compile: options.Compile = "auto",
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and the time it will take here.")] = False,
+) -> None:
+    """Pretrain where needed, then score. Finished jobs are not run again."""
+    arguments = locals() | {"settings": options.parse_settings(settings)}
+    from harness.runs import api
+
+    api.run(**arguments)

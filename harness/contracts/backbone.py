@@ -1,0 +1,84 @@
+"""What a backbone provides."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from harness.contracts.recipes import ProbeRecipe, Purpose, Recipe
+from harness.errors import UnsupportedError
+from harness.layers.dense import Dense
+from harness.layers.dropout import Dropout
+from harness.settings import Preset, Settings
+
+
+class BackboneSettings(Settings):
+    points: PositiveInt = 1024
+    """Points a cloud, in pretraining and object classification."""
+
+    def for_segmentation(self) -> Self:
+        """The variant to pretrain for part segmentation."""
+        return self
+
+    def is_random(self) -> bool:
+        """Whether two passes over one cloud differ in evaluation mode."""
+        return False
+
+
+def shortened(recipe: Recipe, purpose: Purpose, preset: Preset) -> Recipe:
+    """A published recipe at a preset's length. Warm-up and frozen epochs are shares, so they shrink with it."""
+    if preset == "paper":
+        return recipe
+    epochs = {
+        "small": {"classification": 20, "few-shot": 40, "few-labels": 40, "segmentation": 40},
+        "demo": {"classification": 8, "few-shot": 10, "few-labels": 16, "segmentation": 6},
+    }
+    batch_size = 8 if purpose == "segmentation" else 16 if preset == "demo" else recipe.batch_size
+    return recipe.replace(epochs=epochs[preset][purpose], batch_size=batch_size)
+
+
+class Backbone(nn.Module):
+    """Maps clouds (B, N, 3) to features (B, feature_width). The constructor takes the settings alone."""
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1  # raise it with any change to what the backbone computes
+    feature_width: int
+
+    def __init__(self, settings: Any) -> None:
+        super().__init__()
+        self.settings = settings
+
+    @classmethod
+    def defaults(cls, preset: Preset) -> BackboneSettings:
+        return BackboneSettings(points={"paper": 1024, "small": 256, "demo": 128}[preset])
+
+    @classmethod
+    def probe_recipe(cls, settings: Any) -> ProbeRecipe:
+        return ProbeRecipe(points=settings.points)
+
+    @classmethod
+    def recipe(cls, settings: Any, purpose: Purpose, benchmark: str | None, preset: Preset) -> Recipe:
+        """DGCNN's published recipes, which PointNet shares."""
+        sgd = Recipe(
+            points=settings.points, sampling="first", optimiser="sgd", lr=0.1, final_lr=1e-3, weight_decay=1e-4
+        )
+        sgd = sgd.replace(smoothing=0.2, smooth_other_classes=True)
+        if purpose == "segmentation":
+            return shortened(sgd.replace(epochs=200, points=2 * settings.points), purpose, preset)
+        return shortened(sgd.replace(epochs=250, schedule_offset=1, scale=(2 / 3, 3 / 2), shift=0.2), purpose, preset)
+
+    def forward(self, points: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def classification_head(self, classes: int) -> nn.Module:
+        hidden = self.feature_width // 2
+        return nn.Sequential(Dense(self.feature_width, hidden), Dropout(0.5), nn.Linear(hidden, classes))
+
+    def segmenter(self, categories: int, parts: int) -> nn.Module:
+        """A module that holds this backbone and maps clouds and one-hot categories to logits (B, N, parts)."""
+        raise UnsupportedError(f"the {self.name} backbone gives no per-point features")
+
+    def freezable_parameters(self) -> Iterator[nn.Parameter]:
+        """Those that a recipe's frozen epochs hold still."""
+        return self.parameters()

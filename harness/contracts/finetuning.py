@@ -1,0 +1,111 @@
+"""The base of protocols that fine-tune, test after every epoch, and read both the best epoch and the last."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.contracts.protocol import Protocol, Task, Trial, accuracies, scores
+from harness.contracts.recipes import Recipe
+from harness.data.batches import Batches
+from harness.data.dataset import Dataset
+from harness.errors import HarnessError
+from harness.runs.records import Outcome, Selection
+from harness.training.engine import Engine
+from harness.training.features import evaluation_batch_size
+from harness.training.loop import Trainer
+from harness.training.supervised import Classification, Supervised
+from harness.training.weights import Weights
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One test pass. The first metric is the one by which the best epoch is chosen."""
+
+    metrics: dict[str, float]
+    per_shape: np.ndarray
+
+    @property
+    def headline(self) -> float:
+        return next(iter(self.metrics.values()))
+
+
+def test_logits(model: Supervised, batches: Batches, engine: Engine) -> Iterator[tuple[Tensor, Tensor]]:
+    """Logits and targets, batch by batch."""
+    model.eval()
+    finite = torch.ones((), dtype=torch.bool, device=engine.device)
+    for batch in batches.in_order(evaluation_batch_size(model.recipe, engine)):
+        with torch.no_grad():
+            *inputs, targets = model.prepare(batch)
+            with engine.autocast():
+                logits = model.logits(*inputs)
+        finite &= logits.sum(dtype=torch.float32).isfinite()
+        yield logits, targets
+    if not finite:
+        raise HarnessError("Training diverged: the model's test outputs are not finite. Try a lower lr.")
+
+
+class Finetuning(Protocol):
+    """Classifies, unless a subclass replaces `model` and `read`."""
+
+    def task(self, setting: str, recipe: Recipe, shapes: int, **more: Any) -> Task:
+        """A task that trains on `shapes` shapes, all in one batch if they are fewer than the recipe's."""
+        self.setup.backbone_settings.override(recipe.backbone, "backbone.")  # fails now, not after pretraining
+        if shapes < recipe.batch_size:
+            more["differences"] = (*more.get("differences", ()), f"one batch of all {shapes} training shapes")
+        return Task(setting, recipe.replace(batch_size=min(recipe.batch_size, shapes)), self.setup.seeds, **more)
+
+    def problem(self, trial: Trial) -> Dataset:
+        """The shapes that this job trains and tests on."""
+        return self.dataset
+
+    def model(self, weights: Weights, recipe: Recipe, problem: Dataset) -> Supervised:
+        return Classification(weights.build(**recipe.backbone), recipe, len(problem.class_names))
+
+    def read(self, model: Supervised, batches: Batches, trial: Trial) -> dict[str, Reading]:
+        """The readings of one test pass, by the setting that each is reported under."""
+        predictions = torch.cat([logits.argmax(1) for logits, _ in test_logits(model, batches, trial.engine)])
+        assert batches.split.labels is not None
+        predicted = predictions.cpu().numpy()
+        return {trial.task.setting: Reading(accuracies(predicted, batches.split.labels), predicted)}
+
+    def _start(self, trial: Trial) -> tuple[Supervised, Trainer, Dataset]:
+        problem, recipe = self.problem(trial), trial.task.settings
+        model = self.model(trial.weights, recipe, problem)
+        return model, Trainer(model, recipe, problem.train, trial.engine, trial.task.seeds), problem
+
+    def evaluate(self, trial: Trial) -> Outcome | tuple[Outcome, Weights]:
+        model, trainer, problem = self._start(trial)
+        if trainer.compiles:
+            trainer.warm_up()
+        test = Batches(problem.test, trial.engine.device)
+        chosen: dict[tuple[str, Selection], Reading] = {}
+        for _ in trainer.epochs(trial.task.setting):
+            for setting, reading in self.read(model, test, trial).items():
+                trainer.curves[f"test/{setting}"].append(reading.headline)
+                if reading.headline > chosen.setdefault((setting, "best"), reading).headline:
+                    chosen[setting, "best"] = reading
+                chosen[setting, "last"] = reading
+        assert problem.test.labels is not None
+        outcome = Outcome(curves=trainer.curves, per_shape={"labels": problem.test.labels.tolist()})
+        for (setting, selection), reading in chosen.items():
+            outcome.scores += scores(setting, reading.metrics, selection)
+            outcome.per_shape[f"{setting}/{selection}"] = reading.per_shape.tolist()
+        return (outcome, Weights.of(model.backbone, model.head)) if isinstance(model, Classification) else outcome
+
+    def estimate_seconds(self, trial: Trial) -> float | None:
+        model, trainer, problem = self._start(trial)
+        recipe, engine = model.recipe, trial.engine
+        frozen_epochs = round(recipe.frozen * recipe.epochs)
+        seconds = 0.0
+        for first_epoch, epochs in ((0, frozen_epochs), (frozen_epochs, recipe.epochs - frozen_epochs)):
+            if epochs:
+                model.before_epoch(first_epoch)
+                seconds += epochs * trainer.steps_per_epoch * trainer.seconds_per_step(1, 0.1)
+        sample = Batches(problem.test[: evaluation_batch_size(recipe, engine)], engine.device)
+        started = engine.now()
+        self.read(model, sample, trial)
+        return seconds + (engine.now() - started) * len(problem.test) / len(sample) * recipe.epochs

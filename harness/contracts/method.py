@@ -1,0 +1,54 @@
+"""What a pretraining method provides."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from harness.contracts.backbone import Backbone
+from harness.data.augment import sample_random
+from harness.data.batches import Batch
+from harness.settings import Preset, Settings
+from harness.training.loop import Objective
+from harness.training.settings import TrainingSettings
+
+
+class Method(Objective):
+    """Owns its extra modules, augmentation, loss and optimiser settings. The harness owns data, loop and clock.
+
+    `forward(*inputs(clouds))` returns the loss, or a dict of terms to log with the loss under `loss`.
+    """
+
+    default_backbone: ClassVar[str | None] = "transformer"  # None follows the other methods of a run
+    backbones: ClassVar[tuple[str, ...] | None] = None  # those that can work; None is any
+    pretrain_data: ClassVar[str | None] = "modelnet40"  # None is the training split of each dataset that is scored
+    pretrained: ClassVar[bool] = True  # False marks random weights, which fine-tuning never freezes
+
+    def __init__(self, backbone: Backbone, settings: Any) -> None:
+        super().__init__()
+        self.backbone, self.settings = backbone, settings
+
+    @classmethod
+    def defaults(cls, preset: Preset, backbone: str) -> Settings:
+        """The method's settings. It is trained if they extend `TrainingSettings`."""
+        return TrainingSettings(epochs={"paper": 200, "small": 50, "demo": 10}[preset], warmup=0.05)
+
+    @classmethod
+    def backbone_changes(cls, preset: Preset, backbone: str) -> dict[str, Any]:
+        """Backbone settings that this method pretrains with, such as dropout."""
+        return {}
+
+    @classmethod
+    def departures(cls, settings: Any) -> list[str]:
+        """Known differences from the conditions behind the paper's figures."""
+        return []
+
+    def before_training(self, clouds: Iterator[Tensor]) -> None:
+        """Sees the training shapes once, shuffled and in batches, as the linear probe would see them."""
+
+    def inputs(self, clouds: Tensor) -> tuple[Any, ...]:
+        """Sampling, augmentation and masks for stored clouds (B, N, 3). No gradients flow here."""
+        return (sample_random(clouds, self.backbone.settings.points),)
+
+    def prepare(self, batch: Batch) -> tuple[Any, ...]:
+        return self.inputs(batch.points)

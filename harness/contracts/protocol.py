@@ -1,0 +1,112 @@
+"""What an evaluation protocol provides, and what it is given."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from harness.contracts.backbone import Backbone, BackboneSettings
+from harness.contracts.recipes import Purpose, Recipe
+from harness.data.dataset import Dataset
+from harness.errors import UnsupportedError
+from harness.runs.records import Outcome, Score, Selection
+from harness.settings import Preset, Settings
+from harness.training.engine import Engine
+from harness.training.pretraining import Pretraining
+from harness.training.weights import Weights
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that is known before anything runs."""
+
+    dataset: Dataset
+    backbone: type[Backbone]
+    backbone_settings: BackboneSettings
+    preset: Preset
+    seeds: int
+    data_folder: Path | None = None
+    pretrained: bool = True
+    pretraining: Pretraining | None = None  # None for imported weights
+    pretrained_here: bool = False  # whether the pretraining has run, or is about to, on this hardware
+
+    def recipe(self, purpose: Purpose) -> Recipe:
+        recipe = self.backbone.recipe(self.backbone_settings, purpose, self.dataset.benchmark, self.preset)
+        return recipe if self.pretrained else recipe.replace(frozen=0)
+
+    def require_classes(self) -> None:
+        dataset = self.dataset
+        if dataset.train.labels is None or len(np.unique(dataset.train.labels)) < 2:
+            raise UnsupportedError(f"{dataset.name} does not have labelled shapes of two or more classes")
+        if not len(dataset.test):
+            raise UnsupportedError(f"{dataset.name} has no test shapes")
+
+
+@dataclass(frozen=True)
+class Task:
+    """One setting of a protocol. Each of its seeds is a job."""
+
+    setting: str
+    settings: Any  # a `Settings` with all that can change the result, and no more
+    seeds: int
+    spread: str = "seeds"
+    after: "Task | None" = None  # start from the weights which that task's first seed returned
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of any data besides the dataset
+    differences: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One job. torch is already seeded; splits that methods must share come from `seed` alone."""
+
+    task: Task
+    seed: int
+    engine: Engine
+    starting_weights: Weights | None = None
+    parent: Outcome | None = None  # what the pretraining, or the task before, measured
+
+    @property
+    def weights(self) -> Weights:
+        assert self.starting_weights is not None, "this protocol declares that it needs no weights"
+        return self.starting_weights
+
+
+class Protocol:
+    """Fixes data, split, metric and seeds. Raise `UnsupportedError` from `tasks` for a pairing that cannot work."""
+
+    version: ClassVar[int] = 1  # raise it with any change to what the protocol computes
+    datasets: ClassVar[tuple[str, ...]] = ("modelnet40",)
+    per_point: ClassVar[bool] = False  # needs the backbone's segmentation variant
+    measures_pretraining: ClassVar[bool] = False  # takes no weights or dataset, and depends on the hardware
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.dataset = setup, setup.dataset
+        self.left_out: list[str] = []  # `tasks` gives a reason here for each setting that it cannot run
+
+    def defaults(self) -> Settings:
+        """What `--set PROTOCOL.key=value` can change."""
+        return Settings()
+
+    def tasks(self, settings: Any) -> list[Task]:
+        self.setup.require_classes()
+        return [Task("default", settings, self.setup.seeds)]
+
+    def evaluate(self, trial: Trial) -> Outcome | tuple[Outcome, Weights]:
+        """Returned weights are stored if another task starts from them."""
+        raise NotImplementedError
+
+    def estimate_seconds(self, trial: Trial) -> float | None:
+        """How long `evaluate` would take, from a short measurement on random weights."""
+        return None
+
+
+def accuracies(predictions: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """Overall, and the mean over the classes that have test shapes."""
+    correct = predictions == labels
+    by_class = [correct[labels == label].mean() for label in np.unique(labels)]
+    return {"accuracy": 100 * float(correct.mean()), "class_accuracy": 100 * float(np.mean(by_class))}
+
+
+def scores(setting: str, metrics: dict[str, float], selection: Selection = "last") -> list[Score]:
+    return [Score(setting=setting, metric=name, value=value, selection=selection) for name, value in metrics.items()]

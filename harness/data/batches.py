@@ -1,0 +1,56 @@
+"""Batches of a split, held on the device where they fit and streamed where they do not."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.data.dataset import Split
+
+RESIDENT_SHARE_OF_FREE_MEMORY = 0.25
+
+
+class Batch(NamedTuple):
+    points: Tensor  # (B, stored points, 3)
+    labels: Tensor | None = None
+    parts: Tensor | None = None
+    sizes: Tensor | None = None
+
+
+def to_device(x: Tensor, device: torch.device) -> Tensor:
+    """Copies from the host without waiting for the device."""
+    return x.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else x.to(device)
+
+
+class Batches:
+    def __init__(self, split: Split, device: torch.device) -> None:
+        self.split, self.device = split, device
+        self.resident: Batch | None = None
+        if device.type == "cuda":
+            free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+            if split.points.nbytes < RESIDENT_SHARE_OF_FREE_MEMORY * (free - torch.cuda.memory_allocated(device)):
+                self.resident = Batch(*(None if a is None else torch.tensor(a, device=device) for a in _arrays(split)))
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def take(self, shapes: Tensor) -> Batch:
+        """`shapes` are indices on the host."""
+        if self.resident:
+            shapes = to_device(shapes, self.device)
+            return Batch(*(None if tensor is None else tensor[shapes] for tensor in self.resident))
+        arrays = _arrays(self.split[shapes.numpy()])
+        return Batch(*(None if a is None else to_device(torch.from_numpy(np.asarray(a)), self.device) for a in arrays))
+
+    def in_order(self, batch_size: int) -> Iterator[Batch]:
+        return map(self.take, torch.arange(len(self)).split(batch_size))
+
+    def shuffled(self, batch_size: int) -> Iterator[Batch]:
+        """Whole batches only, as in the papers."""
+        return map(self.take, torch.randperm(len(self))[: len(self) // batch_size * batch_size].split(batch_size))
+
+
+def _arrays(split: Split) -> tuple[np.ndarray | None, ...]:
+    return split.points, split.labels, split.parts, split.sizes

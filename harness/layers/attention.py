@@ -1,0 +1,98 @@
+"""Pre-norm transformer blocks."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from harness.kernels import runs_on_cpu_kernels
+from harness.layers.dropout import Dropout
+
+Rows = Tensor | slice | None
+
+
+def position_mlp(width: int, hidden: int = 128) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(3, hidden), nn.GELU(), nn.Linear(hidden, width))
+
+
+def standardise(tokens: Tensor) -> Tensor:
+    """LayerNorm without scale or shift."""
+    return F.layer_norm(tokens, tokens.shape[-1:])
+
+
+class Block(nn.Module):
+    def __init__(
+        self, width: int, heads: int, drop_path: float, dropout: float, attention_dropout: float, qkv_bias: bool
+    ) -> None:
+        super().__init__()
+        self.heads, self.drop_path = heads, drop_path
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.proj = nn.Linear(width, 3 * width, qkv_bias), nn.Linear(width, width)
+        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.dropout, self.attention_dropout = Dropout(dropout), Dropout(attention_dropout)
+
+    def attend(self, x: Tensor, rows: Rows) -> Tensor:
+        q, k, v = (t.transpose(1, 2) for t in self.qkv(self.norm1(x)).unflatten(2, (3, self.heads, -1)).unbind(2))
+        q = q if rows is None else q[:, :, rows]
+        rate = self.attention_dropout.p if self.training else 0.0
+        if rate and runs_on_cpu_kernels(x):  # the CPU's fused attention has no dropout
+            mixed = self.attention_dropout((q * q.shape[-1] ** -0.5 @ k.mT).softmax(-1)) @ v
+        else:
+            mixed = F.scaled_dot_product_attention(q, k, v, dropout_p=rate)
+        return self.dropout(self.proj(mixed.transpose(1, 2).flatten(2)))
+
+    def mlp(self, x: Tensor) -> Tensor:
+        return self.dropout(self.fc2(self.dropout(F.gelu(self.fc1(self.norm2(x))))))
+
+    def add_branch(self, stream: Tensor, branch: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """stream + branch(x), under drop path. The CPU does not compute the dropped clouds."""
+        if not self.training or self.drop_path == 0:
+            return stream + branch(x)
+        survives, gain = torch.rand(x.shape[0], device=x.device) >= self.drop_path, 1 / (1 - self.drop_path)
+        if not runs_on_cpu_kernels(x):
+            return stream + branch(x) * (survives * gain)[:, None, None]
+        survivors = survives.nonzero()[:, 0]
+        return stream.index_add(0, survivors, branch(x.index_select(0, survivors)), alpha=gain)
+
+    def forward(self, x: Tensor, rows: Rows = None) -> Tensor:
+        """With `rows`, only those tokens' outputs are computed."""
+        x = self.add_branch(x if rows is None else x[:, rows], lambda x: self.attend(x, rows), x)
+        return self.add_branch(x, self.mlp, x)
+
+
+def rising(rate: float, depth: int) -> list[float]:
+    """Drop-path rates that rise from 0 to `rate`."""
+    return [rate * i / max(1, depth - 1) for i in range(depth)]
+
+
+class Encoder(nn.Module):
+    """One block for each drop-path rate, then a LayerNorm. Positions, if given, are added before every block."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        drop_paths: Sequence[float],
+        dropout: float = 0,
+        attention_dropout: float = 0,
+        qkv_bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(Block(width, heads, p, dropout, attention_dropout, qkv_bias) for p in drop_paths)
+        self.norm = nn.LayerNorm(width)
+
+    def hidden_states(self, x: Tensor, positions: Tensor | None = None, rows: Rows = None) -> Iterator[Tensor]:
+        """Each block's output. The last holds only `rows`."""
+        for i, block in enumerate(self.blocks):
+            x = block(x if positions is None else x + positions, rows if i == len(self.blocks) - 1 else None)
+            yield x
+
+    def last_state(self, x: Tensor, positions: Tensor | None = None, rows: Rows = None) -> Tensor:
+        """The last block's output, before the final LayerNorm."""
+        for state in self.hidden_states(x, positions, rows):
+            x = state
+        return x
+
+    def forward(self, x: Tensor, positions: Tensor | None = None, rows: Rows = None) -> Tensor:
+        return self.norm(self.last_state(x, positions, rows))

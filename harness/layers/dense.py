@@ -1,0 +1,49 @@
+"""Linear, BatchNorm and activation: the unit of every point-wise network and head."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from harness.layers.batch_norm import activate, fold, linear_moments
+from harness.layers.pooling import linear_max
+
+
+class Dense(nn.Module):
+    """Maps the last axis, with statistics over all the others. `slope` 0 is ReLU."""
+
+    def __init__(self, inputs: int, outputs: int, slope: float = 0, bias: bool = False) -> None:
+        super().__init__()
+        self.linear, self.norm, self.slope = nn.Linear(inputs, outputs, bias), nn.BatchNorm1d(outputs), slope
+
+    def folded(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight and bias of the one linear layer that equals linear and BatchNorm on this input."""
+        weight, bias = self.linear.weight, 0 if self.linear.bias is None else self.linear.bias
+
+        def moments() -> tuple[Tensor, Tensor]:
+            mean, variance = linear_moments(x, weight)
+            return mean + bias, variance
+
+        scale, shift = fold(self.norm, x.numel() // x.shape[-1], moments)
+        return weight * scale[:, None], shift + bias * scale
+
+    def finish(self, linear_output: Tensor) -> Tensor:
+        """BatchNorm and activation, for callers that have a cheaper way to the linear layer's output."""
+        return activate(self.norm(linear_output.flatten(0, -2)), self.slope).view_as(linear_output)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, -2)
+        # A narrow input's covariance costs less than normalising the output; a wide one's costs more.
+        if self.training and rows.shape[1] > 64:
+            return self.finish(self.linear(x))
+        return activate(F.linear(rows, *self.folded(rows)), self.slope).unflatten(0, x.shape[:-1])
+
+    def then_max(self, x: Tensor) -> Tensor:
+        """The layer's maximum over the second last axis. The activation is monotone, so it can come last."""
+        weight, bias = self.folded(x)
+        return activate(linear_max(x, weight) + bias, self.slope)
+
+    def on_concatenation(self, per_cloud: Tensor, per_point: Tensor, cloud_first: bool) -> Tensor:
+        """The layer on each point's features joined to its cloud's, whose share is computed once per cloud."""
+        boundary = (per_cloud if cloud_first else per_point).shape[-1]
+        first, second = self.linear.weight[:, :boundary], self.linear.weight[:, boundary:]
+        for_cloud, for_point = (first, second) if cloud_first else (second, first)
+        return self.finish(F.linear(per_point, for_point) + F.linear(per_cloud, for_cloud, self.linear.bias)[:, None])

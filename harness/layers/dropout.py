@@ -1,0 +1,52 @@
+"""Dropout. On the CPU the mask is a hash of each element's index, so it is neither drawn serially nor stored."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numba import prange
+from torch import Tensor, nn
+
+from harness.kernels import kernel, runs_on_cpu_kernels
+
+BLOCK = 4096
+
+
+@kernel
+def _apply_mask(x: np.ndarray, keys: np.ndarray, threshold: int, scale: np.ndarray, out: np.ndarray) -> None:
+    for block in prange((len(x) + BLOCK - 1) // BLOCK):
+        first = block * BLOCK
+        source, target = x[first : first + BLOCK], out[first : first + BLOCK]
+        offset, key, least, kept = np.uint32(keys[0] + first), np.uint32(keys[1]), np.uint32(threshold), scale[1]
+        for i in range(len(source)):
+            # MurmurHash3's finaliser, keyed before and between its rounds.
+            bits = np.uint32(offset + np.uint32(i))
+            bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
+            bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(13)) ^ key) * np.uint32(0xC2B2AE35))
+            bits = np.uint32(bits ^ (bits >> np.uint32(16)))
+            target[i] = source[i] * (kept if bits >= least else scale[0])
+
+
+def _masked(x: Tensor, rate: float, keys: Tensor) -> Tensor:
+    out = x.new_empty(x.shape)
+    _apply_mask(x.flatten(), keys, int(rate * 2**32), x.new_tensor([0, 1 / (1 - rate)]), out.view(-1))
+    return out
+
+
+class _HashedDropout(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, rate: float) -> Tensor:
+        ctx.mask = rate, torch.randint(2**32, (2,))
+        return _masked(x, *ctx.mask)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _masked(gradient, *ctx.mask), None
+
+
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or self.p == 0:
+            return input
+        return _HashedDropout.apply(input, self.p) if runs_on_cpu_kernels(input) else F.dropout(input, self.p)

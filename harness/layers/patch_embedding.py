@@ -1,0 +1,56 @@
+"""The mini-PointNet that turns a patch of points into a token."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from harness.kernels import per_chunk, runs_on_cpu_kernels
+from harness.layers.batch_norm import fold, linear_moments
+from harness.layers.dense import Dense
+from harness.layers.pooling import linear_max
+from harness.precision import at_least_float32
+
+
+class PatchEmbedding(nn.Module):
+    """Computes f = widen(first(point)), then the patch's maximum of out(mix([max f, f])).
+
+    Split mix's weight as [P, Q]. Nothing non-linear lies between widen (W, b) and Q, so mix's input to
+    BatchNorm is a + QW·h, where h = first(point), and a = P·max f + Q·b is the same across a patch.
+    """
+
+    def __init__(self, hidden: int, outputs: int, bias: bool = False) -> None:
+        super().__init__()
+        self.first, self.widen = Dense(3, hidden, bias=bias), nn.Linear(hidden, 2 * hidden)
+        self.mix, self.out = Dense(4 * hidden, 4 * hidden, bias=bias), nn.Linear(4 * hidden, outputs)
+
+    def forward(self, patches: Tensor, trained: int | None = None) -> Tensor:
+        """(B, G, K, 3) to (B, G, outputs). Only the first `trained` tokens carry gradients; all count in BatchNorm."""
+        h = self.first(patches)
+        for_pooled, for_point = self.mix.linear.weight.chunk(2, 1)
+        pooled = linear_max(h, self.widen.weight) + self.widen.bias
+        offset = F.linear(pooled, for_pooled, F.linear(self.widen.bias, for_point, self.mix.linear.bias))
+        weight = for_point @ self.widen.weight
+
+        def moments() -> tuple[Tensor, Tensor]:
+            a, w = at_least_float32(offset).flatten(0, 1), at_least_float32(weight)
+            mean, variance = linear_moments(h, w)
+            centred = a - a.mean(0)
+            cross = (centred.T @ at_least_float32(h).mean(2).flatten(0, 1) * w).sum(1) / len(a)
+            return mean + a.mean(0), variance + centred.square().mean(0) + 2 * cross
+
+        scale, shift = fold(self.mix.norm, h.numel() // h.shape[-1], moments)
+        weight, offset = weight * scale[:, None], torch.addcmul(shift, offset, scale)
+        if trained is None:
+            return self._tokens(h, offset, weight)
+        with torch.no_grad():
+            untrained = self._tokens(h[:, trained:], offset[:, trained:], weight)
+        return torch.cat([self._tokens(h[:, :trained], offset[:, :trained], weight), untrained], 1)
+
+    def _tokens(self, h: Tensor, offset: Tensor, weight: Tensor) -> Tensor:
+        def tokens(h: Tensor, offset: Tensor) -> Tensor:
+            return linear_max(F.linear(h, weight).add_(offset[:, :, None]).relu_(), self.out.weight)
+
+        if not runs_on_cpu_kernels(h):
+            return tokens(h, offset) + self.out.bias
+        clouds = per_chunk(h.shape[1] * h.shape[2] * len(weight))
+        return torch.cat(list(map(tokens, h.split(clouds), offset.split(clouds)))) + self.out.bias

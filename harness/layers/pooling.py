@@ -1,0 +1,90 @@
+"""Maxima over points, alone and after a linear layer."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from harness.geometry.cpu import keep_larger
+from harness.kernels import kernel, per_chunk, runs_on_cpu_kernels
+
+
+@kernel
+def _max_over_rows(x: np.ndarray, best: np.ndarray, winners: np.ndarray) -> None:
+    groups, rows, channels = x.shape
+    for group in prange(groups):
+        for channel in range(channels):
+            best[group, channel], winners[group, channel] = x[group, 0, channel], 0
+        for row in range(1, rows):
+            keep_larger(x[group, row], row, best[group], winners[group])
+
+
+@functools.partial(kernel, fastmath=True)
+def _linear_max_backward(
+    gradient: np.ndarray,
+    winners: np.ndarray,
+    x: np.ndarray,
+    weight: np.ndarray,
+    for_x: np.ndarray,
+    for_weight: np.ndarray,
+) -> None:
+    groups, rows, inputs = x.shape
+    shares = len(for_weight)
+    for share in prange(shares):
+        for group in range(share * groups // shares, (share + 1) * groups // shares):
+            for row in range(rows):
+                for i in range(inputs):
+                    for_x[group, row, i] = 0
+            for channel in range(len(weight)):
+                factor, winner = gradient[group, channel], winners[group, channel]
+                to_x, from_weight = for_x[group, winner], weight[channel]
+                for i in range(inputs):
+                    to_x[i] += factor * from_weight[i]
+                to_weight, from_x = for_weight[share, channel], x[group, winner]
+                for i in range(inputs):
+                    to_weight[i] += factor * from_x[i]
+
+
+class _LinearMax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        best = x.new_empty(len(x), len(weight))
+        winners = torch.empty_like(best, dtype=torch.int32)
+        groups = per_chunk(x.shape[1] * len(weight))
+        for chunk, *outputs in zip(x.split(groups), best.split(groups), winners.split(groups), strict=True):
+            _max_over_rows(chunk @ weight.T, *outputs)
+        ctx.save_for_backward(x, weight, winners)
+        return best
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        x, weight, winners = ctx.saved_tensors
+        for_x, for_weight = x.new_empty(x.shape), x.new_zeros(torch.get_num_threads(), *weight.shape)
+        _linear_max_backward(gradient, winners, x, weight, for_x, for_weight)
+        return for_x, for_weight.sum(0)
+
+
+def linear_max(x: Tensor, weight: Tensor) -> Tensor:
+    """The maximum of Wx over the second last axis.
+
+    Only each channel's winning row has a gradient, so the CPU keeps the winners in place of the wide
+    activation and replaces both backward matrix products with one row operation per channel.
+    """
+    if not runs_on_cpu_kernels(x):
+        return (x @ weight.T).max(-2).values
+    return _LinearMax.apply(x.flatten(0, -3), weight).unflatten(0, x.shape[:-2])
+
+
+def max_and_mean(x: Tensor) -> Tensor:
+    """(B, N, C) to (B, 2C)."""
+    if runs_on_cpu_kernels(x):
+        best = x.new_empty(len(x), x.shape[2])
+        winners = torch.empty_like(best, dtype=torch.int32)
+        _max_over_rows(x, best, winners)
+        largest = x.gather(1, winners.long()[:, None])[:, 0]
+    else:
+        largest = x.max(1).values
+    return torch.cat([largest, x.mean(1)], 1)

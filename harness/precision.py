@@ -1,0 +1,13 @@
+"""Keeps geometry, BatchNorm moments and delicate losses out of 16-bit arithmetic."""
+
+import torch
+from torch import Tensor
+
+
+def at_least_float32(x: Tensor) -> Tensor:
+    return x if x.dtype == torch.float64 else x.float()
+
+
+def full_precision(like: Tensor) -> torch.autocast:
+    """A region without autocast on the tensor's device."""
+    return torch.autocast(like.device.type, enabled=False)

@@ -1,0 +1,108 @@
+"""Times the very step that `run` uses, augmentation included, on random clouds."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.contracts.backbone import Backbone
+from harness.contracts.method import Method
+from harness.data.dataset import Split
+from harness.discovery import find
+from harness.errors import HarnessError, unknown
+from harness.runs.bench_jobs import JOBS
+from harness.runs.origins import Subject
+from harness.runs.overrides import Overrides
+from harness.training.engine import Engine
+from harness.training.features import extract_features
+from harness.training.loop import Objective, Trainer
+from harness.training.settings import TrainingSettings
+from harness.training.supervised import Classification, Segmentation
+
+CLASSES, CATEGORIES, PARTS = 40, 16, 50
+MOST_CLOUDS = 16_384
+
+
+def _random_shapes(count: int, size: int, classes: int) -> Split:
+    random = np.random.default_rng(0)
+    points = random.standard_normal((count, size, 3), np.float32)
+    points /= np.linalg.norm(points, axis=2).max(1)[:, None, None]
+    return Split(
+        points, random.integers(classes, size=count), random.integers(PARTS, size=(count, size), dtype=np.uint8)
+    )
+
+
+def trainer_or_step(
+    name: str, batch: int, engine: Engine, changes: Mapping[str, Any]
+) -> Trainer | Callable[[], object]:
+    """A training job's trainer, or the function that extracts one batch's features."""
+    job, plugin = JOBS[name], find("method", JOBS[name].method)
+    subject = Subject(plugin, plugin.load(Method), find("backbone", job.backbone).load(Backbone))
+    overrides = Overrides(changes, [plugin.name])
+    settings, network, _ = subject.settings("paper", overrides)
+    overrides.check_all_known()
+    segments = job.work == "segmentation"
+    stored = job.stored_points * network.points // subject.backbone.defaults("paper").points
+    shapes = _random_shapes(batch, stored, CATEGORIES if segments else CLASSES)
+    objective: Objective
+    if job.work == "features":
+        backbone, view = subject.backbone(network), subject.backbone.probe_recipe(network)
+        return lambda: extract_features(backbone, view, shapes, engine)
+    if job.work == "pretraining":
+        objective = subject.method(subject.backbone(network), settings)
+    else:
+        network = network.for_segmentation() if segments else network
+        settings = recipe = subject.backbone.recipe(network, job.work, None, "paper").replace(frozen=0)
+        backbone = subject.backbone(network.replace(**recipe.backbone))
+        objective = (
+            Segmentation(backbone, recipe, CATEGORIES, PARTS) if segments else Classification(backbone, recipe, CLASSES)
+        )
+    assert isinstance(settings, TrainingSettings)
+    # As long as a paper's run, so that it compiles where that would and no schedule runs out.
+    return Trainer(objective, settings.replace(batch_size=batch, epochs=10**6), shapes, engine)
+
+
+def make_step(name: str, batch: int, engine: Engine, changes: Mapping[str, Any]) -> Callable[[], object]:
+    """One step of a job, warmed up."""
+    engine.start_job(0)
+    built = trainer_or_step(name, batch, engine, changes)
+    if isinstance(built, Trainer):
+        trainer, batches = built, built.endless_batches()
+        trainer.warm_up()
+        built = lambda: trainer.step(next(batches))  # noqa: E731
+    built()
+    return built
+
+
+def bench(
+    job: str,
+    batch: int | None = None,
+    steps: int = 5,
+    *,
+    device: str | None = None,
+    precision: str | None = None,
+    compile: str = "auto",
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Clouds a second and peak memory of one job at paper size. A cloud seen in two views counts once."""
+    if job not in JOBS:
+        raise unknown("job", job, JOBS)
+    batch = JOBS[job].batch if batch is None else batch
+    least = 1 if JOBS[job].work == "features" else 2  # BatchNorm cannot train on one cloud
+    if not least <= batch <= MOST_CLOUDS or steps < 1:
+        raise HarnessError(f"--batch must be between {least} and {MOST_CLOUDS:,}, and --steps at least 1.")
+    engine = Engine.choose(device, precision, compile)
+    step = make_step(job, batch, engine, settings or {})
+    started = engine.now()
+    for _ in range(steps):
+        step()
+    return {
+        "job": job,
+        "batch": batch,
+        "device": str(engine.device),
+        "threads": torch.get_num_threads(),
+        "hardware": engine.hardware(),
+        "clouds_per_second": round(batch * steps / (engine.now() - started), 3),
+        "peak_memory_mb": round(engine.peak_memory_mb()),
+    }

@@ -1,0 +1,45 @@
+"""The settings of a method, backbone or protocol, with their values under a preset."""
+
+from typing import Literal, get_args, get_origin
+
+import numpy as np
+import pandas as pd
+
+from harness.contracts.backbone import Backbone
+from harness.contracts.method import Method
+from harness.contracts.protocol import Protocol, Setup
+from harness.data.dataset import Dataset, Split
+from harness.discovery import KINDS, discover, find
+from harness.errors import unknown
+from harness.runs.overrides import spelt
+from harness.runs.sources import named_preset
+from harness.settings import Settings
+
+
+def settings_of(name: str, preset: str = "paper", backbone: str | None = None) -> tuple[str, pd.DataFrame]:
+    """A heading, and each `--set` key with its value and meaning."""
+    known = {name: plugin for kind in KINDS for name, plugin in discover(kind).items()}
+    if name not in known:
+        raise unknown("method, backbone or protocol", name, known)
+    plugin, chosen = known[name], named_preset(preset)
+    settings: Settings
+    if plugin.kind == "backbone":
+        prefix, conditions, settings = "backbone.", "", plugin.load(Backbone).defaults(chosen)
+    elif plugin.kind == "method":
+        method = plugin.load(Method)
+        backbone = find("backbone", backbone or method.default_backbone or "transformer").name
+        prefix, conditions, settings = "", f", on {backbone}", method.defaults(chosen, backbone)
+    else:
+        protocol, network = plugin.load(Protocol), find("backbone", backbone or "transformer").load(Backbone)
+        benchmark, empty = protocol.datasets[0], Split(np.empty((0, 0, 3), np.float32))
+        setup = Setup(
+            Dataset(benchmark, empty, empty, "", benchmark=benchmark), network, network.defaults(chosen), chosen, 1
+        )
+        prefix, conditions, settings = f"{name}.", f", on {network.name} and {benchmark}", protocol(setup).defaults()
+    values = settings.model_dump(mode="json")
+    rows = []
+    for key, field in type(settings).model_fields.items():
+        choices = " or ".join(get_args(field.annotation)) + "." if get_origin(field.annotation) is Literal else None
+        rows.append((prefix + key, spelt(values[key]), " ".join(filter(None, (choices, field.description)))))
+    heading = f"{plugin.summary()}\nValues under the {preset} preset{conditions}."
+    return heading, pd.DataFrame(rows, columns=["key", "value", "meaning"])

@@ -1,0 +1,95 @@
+"""Runs the jobs of a plan that are not done, and records each as it ends."""
+
+import platform
+import time
+import traceback
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+
+import torch
+
+from harness.contracts.protocol import Trial
+from harness.errors import HarnessError
+from harness.progress import console, duration
+from harness.runs.origins import Origin
+from harness.runs.plan import Evaluation, Plan
+from harness.runs.records import Job, Outcome, Record
+from harness.training.weights import Weights
+
+
+@cache
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in ("pointssl-bench", "torch", "numpy", "numba", "scikit-learn"):
+        with suppress(PackageNotFoundError):  # a checkout runs without being installed
+            found[package] = version(package)
+    return found
+
+
+def title(job: Job) -> str:
+    return " ".join(filter(None, (job.method, job.backbone, job.protocol or "pretraining", job.dataset, job.setting)))
+
+
+def _perform(step: Origin | Evaluation, plan: Plan) -> tuple[Outcome, Weights | None]:
+    plan.engine.start_job(step.job.seed)
+    if isinstance(step, Origin):
+        return step.produce(plan.engine)
+    parent = weights = None
+    if step.job.parent:
+        if not (parent := plan.store.finished(step.job.parent)):
+            raise HarnessError("The job that it starts from failed.")
+        if not step.protocol.measures_pretraining:
+            weights = Weights.load(plan.store.weights_path(step.job.parent), step.protocol.setup.backbone)
+    result = step.protocol.evaluate(Trial(step.task, step.job.seed, plan.engine, weights, parent and parent.outcome))
+    return result if isinstance(result, tuple) else (result, None)
+
+
+def _cause(error: Exception, job: Job) -> str:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        owner = job.protocol if "batch_size" in job.settings.get("protocol", {}) else job.method
+        detail = f" ({error})" if isinstance(error, MemoryError) and str(error) else ""
+        return f"Out of memory{detail}. Pass a smaller --set {owner}.batch_size=N; the report will name the change."
+    if isinstance(error, HarnessError):
+        return str(error)
+    console.print("".join(traceback.format_exception(error)))
+    return f"{type(error).__name__}: {error}"
+
+
+def _headline(outcome: Outcome) -> str:
+    first = {score.setting: score for score in reversed(outcome.scores) if score.selection == "last"}
+    several = len(first) > 1
+    return "".join(f"{s.setting if several else s.metric} {s.value:.1f}, " for s in reversed(first.values()))
+
+
+def execute(plan: Plan) -> list[Record]:
+    """Returns the records of the jobs that failed. One failure stops only the jobs that start from it."""
+    pending, failures = plan.pending(), []
+    parents = {step.job.parent for step in plan.steps.values()}
+    for number, step in enumerate(pending, 1):
+        job, started = step.job, time.perf_counter()
+        label = f"[{number}/{len(pending)}] {title(job)} seed {job.seed}"
+        if isinstance(step, Origin):
+            console.print(label)
+        outcome, cause = Outcome(), None
+        try:
+            outcome, weights = _perform(step, plan)
+            if weights and job.id in parents:
+                weights.save(plan.store.weights_path(job.id))
+        except Exception as error:
+            outcome, cause = Outcome(), _cause(error, job)
+        record = Record(
+            job=job,
+            outcome=outcome,
+            error=cause,
+            seconds=time.perf_counter() - started,
+            finished=datetime.now(UTC).isoformat(timespec="seconds"),
+            hardware=plan.engine.hardware(),
+            versions=versions(),
+        )
+        plan.store.write(record)
+        if cause:
+            failures.append(record)
+        console.print(f"{label}: {f'FAILED. {cause}' if cause else _headline(outcome) + duration(record.seconds)}")
+    return failures

@@ -1,0 +1,96 @@
+"""The job that the weights of an evaluation come from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from harness.contracts.backbone import Backbone, BackboneSettings
+from harness.contracts.method import Method
+from harness.data.dataset import Dataset
+from harness.discovery import Plugin
+from harness.errors import HarnessError
+from harness.runs.identity import identified
+from harness.runs.overrides import Overrides, describe_changes
+from harness.runs.records import Job, Outcome
+from harness.settings import Preset, Settings
+from harness.training import loop
+from harness.training.engine import Engine
+from harness.training.pretraining import Pretraining
+from harness.training.settings import TrainingSettings
+from harness.training.weights import Weights
+
+# The `small` preset's epochs are meant for a set of ModelNet40's size. A larger one gets fewer, and takes as long.
+SHAPES_PER_SMALL_EPOCH = 10_000
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A method on a backbone."""
+
+    plugin: Plugin
+    method: type[Method]
+    backbone: type[Backbone]
+
+    def settings(
+        self, preset: Preset, overrides: Overrides, shapes: int = 1
+    ) -> tuple[Settings, BackboneSettings, dict[str, Any]]:
+        """The method's, the backbone's, and the user's changes to both."""
+        settings = self.method.defaults(preset, self.backbone.name)
+        if preset == "small" and isinstance(settings, TrainingSettings) and shapes > SHAPES_PER_SMALL_EPOCH:
+            settings = settings.replace(epochs=max(1, round(settings.epochs * SHAPES_PER_SMALL_EPOCH / shapes)))
+        settings, changes = overrides.apply(settings, "", self.plugin.name)
+        network = self.backbone.defaults(preset).replace(**self.method.backbone_changes(preset, self.backbone.name))
+        network, network_changes = overrides.apply(network, "backbone")
+        return settings, network, changes | network_changes
+
+
+@dataclass(frozen=True)
+class Origin:
+    job: Job
+    backbone: type[Backbone]
+    backbone_settings: BackboneSettings
+    pretrained: bool
+    pretraining: Pretraining
+
+    def produce(self, engine: Engine) -> tuple[Outcome, Weights]:
+        return self.pretraining.run(engine)
+
+    def estimate_seconds(self, engine: Engine) -> float:
+        return self.pretraining.project(engine, 2, 1)["pretrain_seconds"] if self.pretraining.trains else 0
+
+
+def pretraining_origin(
+    subject: Subject, shapes: Dataset, per_point: bool, seed: int, preset: Preset, engine: Engine, overrides: Overrides
+) -> Origin:
+    count = len(shapes.train)
+    if count < 2:
+        raise HarnessError(f"Pretraining needs two or more training shapes, and {shapes.name} has {count}.")
+    settings, network, changes = subject.settings(preset, overrides, count)
+    network = network.for_segmentation() if per_point else network
+    differences = [] if preset == "paper" else [f"{preset} preset"]
+    differences += [*shapes.differences, *subject.method.departures(settings), *describe_changes(changes)]
+    if isinstance(settings, TrainingSettings) and settings.batch_size > count:
+        settings = settings.replace(batch_size=count)
+        differences.append(f"one batch of all {count} pretraining shapes")
+    job = Job(
+        id="",
+        group="",
+        method=subject.plugin.name,
+        backbone=subject.backbone.name,
+        preset=preset,
+        pretrain_data=shapes.name,
+        pretrain_seed=seed,
+        dataset=shapes.name,
+        seed=seed,
+        settings={"method": settings.model_dump(mode="json"), "backbone": network.model_dump(mode="json")},
+        overrides=changes,
+        code={
+            "method": subject.plugin.code_hash(),
+            "backbone": str(subject.backbone.version),
+            "loop": str(loop.VERSION),
+        },
+        precision=engine.precision,
+        fingerprints={shapes.name: shapes.fingerprint},
+        differences=differences,
+    )
+    pretraining = Pretraining(subject.method, settings, subject.backbone, network, shapes)
+    return Origin(identified(job, None), subject.backbone, network, subject.method.pretrained, pretraining)

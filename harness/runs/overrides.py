@@ -1,0 +1,54 @@
+"""Routes each `--set` key to its owner: `KEY` or `METHOD.KEY` to methods, `backbone.KEY`, and `PROTOCOL.KEY`."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from harness.errors import HarnessError, unknown
+from harness.settings import Settings
+
+S = TypeVar("S", bound=Settings)
+
+
+def spelt(value: Any) -> str:
+    """A value as `--set` takes it."""
+    if isinstance(value, list):
+        return ",".join(map(spelt, value))
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def describe_changes(changes: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={spelt(value)}" for key, value in changes.items()]
+
+
+class Overrides:
+    """A key needs to suit only one of the methods or backbones of a run, so that a run can mix them."""
+
+    def __init__(self, values: Mapping[str, Any], owners: Iterable[str]) -> None:
+        self.values: dict[str, dict[str, Any]] = {owner: {} for owner in ("", "backbone", *owners)}
+        self.offered: dict[str, dict[str, None]] = {}
+        for key, value in values.items():
+            owner, _, name = key.rpartition(".")
+            if owner not in self.values:
+                prefixes = ", ".join(f"{owner}." for owner in self.values if owner)
+                raise HarnessError(
+                    f"Setting {key!r} belongs to nothing in this run. Use no prefix, or one of: {prefixes}"
+                )
+            self.values[owner][name] = value
+
+    def apply(self, settings: S, *owners: str) -> tuple[S, dict[str, Any]]:
+        """The changed settings, and the changes that made a difference, by their keys. Later owners win."""
+        fields, changes = type(settings).model_fields, {}
+        for owner in owners:
+            self.offered.setdefault(owner, {}).update(dict.fromkeys(fields))
+            changes |= {name: value for name, value in self.values[owner].items() if name in fields}
+        prefix = f"{owners[0]}." if owners[0] else ""
+        changed = settings.override(changes, prefix)
+        before, after = settings.model_dump(mode="json"), changed.model_dump(mode="json")
+        return changed, {prefix + name: after[name] for name in sorted(changes) if after[name] != before[name]}
+
+    def check_all_known(self) -> None:
+        for owner, names in self.offered.items():
+            prefix = f"{owner}." if owner else ""
+            for name in self.values[owner].keys() - names.keys():
+                raise unknown("setting", prefix + name, (prefix + known for known in names))

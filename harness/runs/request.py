@@ -1,0 +1,55 @@
+"""What a user asks `run` for: names and settings only."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.data.dataset import Dataset
+from harness.discovery import Kind, Plugin, discover, find
+from harness.errors import HarnessError
+
+MOST_SEEDS = 1_000
+
+Names = str | Sequence[str]
+Source = str | Path | Dataset
+
+
+def listed(value: Source | Sequence[Source] | None) -> list[Any]:
+    """One item, several, or a comma list, as a list."""
+    if isinstance(value, str):
+        return [value] if Path(value).is_dir() else list(dict.fromkeys(filter(None, map(str.strip, value.split(",")))))
+    return [] if value is None else list(value) if isinstance(value, Sequence) else [value]
+
+
+def plugins(kind: Kind, names: Names | None) -> list[Plugin]:
+    chosen = listed(names)
+    return list(discover(kind).values()) if chosen == ["all"] else [find(kind, name) for name in chosen]
+
+
+@dataclass(frozen=True)
+class Request:
+    method: Names | None = None
+    protocol: Names = "linear-probe"
+    backbone: Names | None = None
+    dataset: Source | Sequence[Source] | None = None
+    pretrain_data: Source | None = None
+    data: Path | None = None
+    up_axis: str = "y"
+    preset: str | None = None
+    seeds: int | None = None
+    pretrain_seeds: int = 1
+    settings: dict[str, Any] = field(default_factory=dict)
+    results: Path = Path("results")
+    device: str | None = None
+    precision: str | None = None
+    compile: str = "auto"
+
+    def __post_init__(self) -> None:
+        for option, count in (("--seeds", self.seeds), ("--pretrain-seeds", self.pretrain_seeds)):
+            if count is not None and not 1 <= count <= MOST_SEEDS:
+                raise HarnessError(f"{option} must be between 1 and {MOST_SEEDS:,}, not {count}.")
+        if not listed(self.method):
+            raise HarnessError(f"Name a --method. Choose from: {', '.join(discover('method'))}, all.")
+        if not listed(self.protocol):
+            raise HarnessError(f"Name a --protocol. Choose from: {', '.join(discover('protocol'))}, all.")

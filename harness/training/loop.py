@@ -1,0 +1,161 @@
+"""The one training loop."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from harness.data.batches import Batch, Batches
+from harness.data.dataset import Split
+from harness.errors import HarnessError
+from harness.progress import console, progress
+from harness.training.engine import Engine
+from harness.training.settings import TrainingSettings
+
+VERSION = 1  # raise it with any change to what training computes
+
+Terms = dict[str, Tensor]
+
+
+class Objective(nn.Module):
+    """What the loop trains. `forward(*prepare(batch))` gives the loss, or named terms of which `loss` is one."""
+
+    fixed_shapes: ClassVar[bool] = True  # whether every step has tensors of the same sizes, as CUDA graphs need
+
+    def prepare(self, batch: Batch) -> tuple[Any, ...]:
+        """Sampling, augmentation and masks. Runs in float32, without gradients, and is never compiled."""
+        raise NotImplementedError
+
+    def before_epoch(self, epoch: int) -> None:
+        pass
+
+    def after_step(self, step: int, steps: int) -> None:
+        """`step` counts from 0."""
+
+
+def _optimiser(model: nn.Module, settings: TrainingSettings) -> torch.optim.Optimizer:
+    decayed, undecayed = [], []
+    for name, parameter in model.named_parameters():
+        decays = settings.decay_vectors or (parameter.dim() > 1 and "token" not in name)
+        (decayed if decays else undecayed).append(parameter)
+    groups = [{"params": decayed, "weight_decay": settings.weight_decay}, {"params": undecayed, "weight_decay": 0}]
+    if settings.optimiser == "sgd":
+        return torch.optim.SGD(groups, settings.lr, momentum=0.9, fused=True)
+    return (torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam)(groups, settings.lr, fused=True)
+
+
+class Trainer:
+    """`repeats` is the number of like runs that will share this one's compiled code."""
+
+    def __init__(
+        self, objective: Objective, settings: TrainingSettings, shapes: Split, engine: Engine, repeats: int = 1
+    ):
+        self.objective, self.settings, self.engine = objective.to(engine.device), settings, engine
+        self.batches = Batches(shapes, engine.device)
+        self.steps_per_epoch = len(shapes) // settings.batch_size
+        self.step_count, self.steps = 0, self.steps_per_epoch * settings.epochs
+        self.compiles = engine.compiles(self.steps * repeats)
+        self.optimiser = _optimiser(objective, settings)
+        self.scaler = torch.amp.GradScaler(engine.device.type, enabled=engine.precision == "float16")
+        self.compute: Callable[..., Tensor | Terms] = objective
+        self.curves: dict[str, list[float]] = defaultdict(list)
+
+    def endless_batches(self) -> Iterator[Batch]:
+        while True:
+            yield from self.batches.shuffled(self.settings.batch_size)
+
+    def backward(self, batch: Batch) -> Terms:
+        with torch.no_grad():
+            inputs = self.objective.prepare(batch)
+        with self.engine.autocast():
+            terms = self.compute(*inputs)
+        terms = terms if isinstance(terms, dict) else {"loss": terms}
+        self.scaler.scale(terms["loss"]).backward()
+        return terms
+
+    def step(self, batch: Batch) -> Terms:
+        """Nothing here waits for the device."""
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.settings.learning_rate(self.step_count, self.steps)
+        terms = self.backward(batch)
+        if self.settings.clip:
+            self.scaler.unscale_(self.optimiser)
+            trained = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
+            nn.utils.clip_grad_norm_(trained, self.settings.clip, foreach=True)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.optimiser.zero_grad()
+        self.objective.after_step(self.step_count, self.steps)
+        self.step_count += 1
+        return terms
+
+    def rehearse(self, passes: int) -> float:
+        """Seconds for forward and backward passes that leave no trace in weights, statistics or random streams."""
+        started, buffers = self.engine.now(), [buffer.clone() for buffer in self.objective.buffers()]
+        self.objective.train()
+        try:
+            with self.engine.forked_randomness():
+                for _, batch in zip(range(passes), self.endless_batches(), strict=False):
+                    self.backward(batch)
+                    self.optimiser.zero_grad()
+        finally:
+            self.optimiser.zero_grad()
+            for buffer, before in zip(self.objective.buffers(), buffers, strict=True):
+                buffer.copy_(before)
+        return self.engine.now() - started
+
+    def warm_up(self) -> dict[str, float]:
+        """Loads kernels and compiles, so that neither counts as training time."""
+        self.objective.before_epoch(0)
+        return {"warmup_seconds": self.rehearse(1), "compile_seconds": self._compile() if self.compiles else 0.0}
+
+    def _compile(self) -> float:
+        # Each head size and each freezing of the encoder is one more graph of the same function.
+        torch._dynamo.config.recompile_limit = 64
+        fixed = self.objective.fixed_shapes
+        mode = "reduce-overhead" if fixed and self.engine.device.type == "cuda" else "default"
+        self.compute = torch.compile(self.objective, mode=mode, dynamic=False if fixed else None)
+        started = self.engine.now()
+        try:
+            return self.rehearse(3 if fixed else 8)  # enough to record CUDA graphs, or to see each size vary
+        except torch._dynamo.exc.TorchDynamoException as error:
+            console.print(f"Training without torch.compile, which failed: {str(error).strip().splitlines()[0]}")
+            self.compute = self.objective
+            return self.engine.now() - started
+
+    def seconds_per_step(self, least_steps: int, least_seconds: float = 0) -> float:
+        """Times real steps, after one that builds the optimiser's state."""
+        batches = self.endless_batches()
+        self.objective.train()
+        self.step(next(batches))
+        steps, started = 0, self.engine.now()
+        while steps < least_steps or time.perf_counter() - started < least_seconds:
+            self.step(next(batches))
+            steps += 1
+        return (self.engine.now() - started) / steps
+
+    def epochs(self, label: str) -> Iterator[int]:
+        """Trains, and yields each epoch's number once it is over. `curves` gains its mean terms and its seconds."""
+        with progress(label, self.steps) as advance:
+            for epoch in range(self.settings.epochs):
+                started = self.engine.now()
+                self.objective.train()
+                self.objective.before_epoch(epoch)
+                totals: dict[str, Any] = defaultdict(int)
+                for batch in self.batches.shuffled(self.settings.batch_size):
+                    for name, value in self.step(batch).items():
+                        totals[name] = totals[name] + value.detach().float()
+                    advance()
+                for name, total in totals.items():
+                    if not math.isfinite(mean := total.item() / self.steps_per_epoch):
+                        raise HarnessError(
+                            f"Training diverged: {name} was {mean} in epoch {epoch + 1}. Try a lower lr."
+                        )
+                    self.curves[name].append(mean)
+                self.curves["seconds"].append(self.engine.now() - started)
+                advance(0, f"epoch {epoch + 1}, loss {self.curves['loss'][-1]:.4g}")
+                yield epoch

@@ -1,0 +1,34 @@
+"""The health of a backbone during pretraining, from training shapes alone."""
+
+import numpy as np
+
+from harness.contracts.backbone import Backbone
+from harness.data.dataset import Split
+from harness.training.engine import Engine
+from harness.training.features import extract_features
+from harness.training.svm import held_out, held_out_accuracies
+
+MOST_SHAPES = 2_500
+CHECKS_PER_RUN = 5
+
+
+def is_due(epoch: int, epochs: int) -> bool:
+    return (epoch + 1) * CHECKS_PER_RUN // epochs > epoch * CHECKS_PER_RUN // epochs
+
+
+def effective_rank(features: np.ndarray) -> float:
+    """The exponential of the entropy of the singular values: 1 for features on a line, their number at most."""
+    singular = np.linalg.svd(features - features.mean(0), compute_uv=False)
+    shares = singular[singular > 0] / singular.sum()
+    return float(np.exp(-(shares * np.log(shares)).sum()))
+
+
+def health(backbone: Backbone, shapes: Split, engine: Engine) -> dict[str, float]:
+    """Feature spread, effective rank and, with labels, a standardised SVM's accuracy on shapes held out of its fit."""
+    sample = shapes[np.sort(np.random.default_rng(0).permutation(len(shapes))[:MOST_SHAPES])]
+    with engine.forked_randomness():
+        features = extract_features(backbone, backbone.probe_recipe(backbone.settings), sample, engine)
+    readings = {"feature_spread": float(features.std(0).mean()), "effective_rank": effective_rank(features)}
+    if sample.labels is not None and len(np.unique(sample.labels)) > 1 and held_out(sample.labels, 0).any():
+        readings["probe_accuracy"] = held_out_accuracies(features, sample.labels, [10 / features.shape[1]], 0).item()
+    return readings

@@ -1,0 +1,43 @@
+"""Optimiser settings and the learning-rate schedule, for pretraining and fine-tuning alike."""
+
+import math
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from harness.settings import Fraction, Settings
+
+# The papers change the rate once an epoch, and none runs fewer epochs than this. A shorter run changes it
+# this many times, so that it keeps the schedule's shape and spends no whole epoch at a rate near zero.
+LEAST_RATE_CHANGES = 100
+
+
+class TrainingSettings(Settings):
+    epochs: PositiveInt = 100
+    batch_size: int = Field(32, ge=2)
+    optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
+    """SGD has momentum 0.9."""
+    lr: PositiveFloat = 1e-3
+    """The peak learning rate."""
+    start_lr: NonNegativeFloat = 1e-6
+    final_lr: NonNegativeFloat = 1e-6
+    warmup: Fraction = 0.0
+    """The share of the epochs over which the rate rises. A cosine follows."""
+    schedule_offset: int = 0
+    """Epochs by which the schedule runs ahead."""
+    weight_decay: NonNegativeFloat = 0.05
+    decay_vectors: bool = True
+    """Whether biases, norms and tokens decay too."""
+    clip: NonNegativeFloat = 0.0
+    """The largest global gradient norm; 0 is no limit."""
+
+    def rate_at_stage(self, stage: int, stages: int) -> float:
+        warmup = round(self.warmup * stages)
+        if stage < warmup:
+            return self.start_lr + (self.lr - self.start_lr) * stage / max(1, warmup - 1)
+        cosine = math.cos(math.pi * (stage - warmup) / max(1, stages - warmup))
+        return self.final_lr + (self.lr - self.final_lr) * (1 + cosine) / 2
+
+    def learning_rate(self, step: int, steps: int) -> float:
+        stages = max(self.epochs, LEAST_RATE_CHANGES)
+        return self.rate_at_stage(max(0, step * stages // steps + self.schedule_offset), stages)

@@ -1,0 +1,84 @@
+"""A backbone with a head, trained on labels: whole shapes' classes or their points' parts."""
+
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from harness.contracts.backbone import Backbone
+from harness.contracts.recipes import Recipe
+from harness.data.batches import Batch
+from harness.geometry import gather
+from harness.precision import at_least_float32
+from harness.training.loop import Objective
+
+
+class Supervised(Objective):
+    """`prepare` gives the arguments of `logits` and then the targets; it augments in training mode only."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        self.recipe = recipe
+
+    @property
+    def tuned_backbone(self) -> Backbone:
+        raise NotImplementedError
+
+    def logits(self, *inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def view(self, clouds: Tensor) -> Tensor:
+        return self.recipe.for_training(clouds) if self.training else self.recipe.for_testing(clouds)
+
+    def before_epoch(self, epoch: int) -> None:
+        for parameter in self.tuned_backbone.freezable_parameters():
+            parameter.requires_grad_(epoch >= round(self.recipe.frozen * self.recipe.epochs))
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        logits, targets = at_least_float32(self.logits(*inputs[:-1])), inputs[-1]
+        classes, smoothing = logits.shape[-1], self.recipe.smoothing
+        if self.recipe.smooth_other_classes:
+            smoothing *= classes / (classes - 1)
+        return F.cross_entropy(logits.flatten(0, -2), targets.flatten(), label_smoothing=smoothing)
+
+
+class Classification(Supervised):
+    def __init__(self, backbone: Backbone, recipe: Recipe, classes: int) -> None:
+        super().__init__(recipe)
+        self.backbone, self.head = backbone, backbone.classification_head(classes)
+
+    @property
+    def tuned_backbone(self) -> Backbone:
+        return self.backbone
+
+    def prepare(self, batch: Batch) -> tuple[Tensor, ...]:
+        assert batch.labels is not None
+        return self.view(batch.points), batch.labels
+
+    def logits(self, *inputs: Tensor) -> Tensor:
+        return self.head(self.backbone(*inputs))
+
+
+class Segmentation(Supervised):
+    def __init__(self, backbone: Backbone, recipe: Recipe, categories: int, parts: int) -> None:
+        super().__init__(recipe)
+        self.categories, self.segmenter = categories, backbone.segmenter(categories, parts)
+
+    @property
+    def tuned_backbone(self) -> Backbone:
+        return cast(Backbone, self.segmenter.backbone)
+
+    def prepare(self, batch: Batch) -> tuple[Tensor, ...]:
+        """Shapes stored at the recipe's size keep their points. Others are drawn with replacement, in testing too."""
+        assert batch.labels is not None and batch.parts is not None
+        points, parts = batch.points, batch.parts.long()
+        if batch.sizes is not None or points.shape[1] != self.recipe.points:
+            sizes = points.shape[1] if batch.sizes is None else batch.sizes[:, None]
+            drawn = torch.randint(2**40, (len(points), self.recipe.points), device=points.device) % sizes
+            points, parts = gather(points, drawn), parts.gather(1, drawn)
+        category = batch.labels[:, None] == torch.arange(self.categories, device=points.device)
+        return self.view(points), category.to(points.dtype), parts
+
+    def logits(self, *inputs: Tensor) -> Tensor:
+        return self.segmenter(*inputs)

@@ -1,0 +1,157 @@
+"""PointJEM (Cao et al., 2023): two views agree on a code whose segments have the greatest joint entropy.
+
+Follows the paper, with its Equations 5 and 6 corrected. The released script has a faulty schedule and never crops.
+"""
+
+from itertools import pairwise
+from typing import Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from harness import Backbone, Method, Preset, TrainingSettings
+from harness.data import augment
+from harness.data.augment import uniform
+from harness.geometry import gather, knn, neighbour_sum
+from harness.layers.dense import Dense
+from harness.precision import at_least_float32, full_precision
+from harness.settings import DropRate, Fraction
+
+PROBABILITY_FLOOR = 1e-8
+BOX_ATTEMPTS = 10
+
+
+class JemSettings(TrainingSettings):
+    code_width: PositiveInt = 1024
+    """D: the projector's output and hidden width."""
+    units: int = Field(32, ge=2)
+    """M: units in each segment of the code."""
+    projector_depth: PositiveInt = 2
+    temperature: PositiveFloat = 1.0
+    jed_weight: NonNegativeFloat = 1.0
+    """Joint entropy within a segment, across the views."""
+    jeo_weight: NonNegativeFloat = 1.0
+    """Joint entropy between different segments."""
+    ti_weight: NonNegativeFloat = 1.0
+    """λ: invariance of the code to the augmentation."""
+    crop: Fraction = 0.5
+    """The chance that a view is cropped."""
+    cutout: Fraction = 0.5
+    point_dropout: DropRate = 0.875
+    """The largest share of a view's points that is overwritten by one of them."""
+
+    @model_validator(mode="after")
+    def _is_a_loss(self) -> Self:
+        if self.code_width % self.units or self.code_width < 2 * self.units:
+            raise ValueError(f"units must divide code_width ({self.code_width}) into two or more segments")
+        if not (self.jed_weight or self.jeo_weight or self.ti_weight):
+            raise ValueError("at least one term of the loss needs a weight")
+        return self
+
+
+def joint_entropy_terms(first: Tensor, second: Tensor) -> dict[str, Tensor]:
+    """JED, JEO and TI of two views' logits (clouds, segments, units).
+
+    JEO sums whole off-diagonal blocks, and TI sums over units before the logarithm. As printed, the first
+    rewards identical segments and the second is least when every code is uniform.
+    """
+    p, q = (logits.softmax(2).clamp(min=PROBABILITY_FLOOR) for logits in (first, second))
+    clouds, segments, units = p.shape
+    joint = p.flatten(1).T @ q.flatten(1) / clouds
+    cells = joint * joint.log()
+    blocks = cells.view(segments, units, segments, units).sum(3).sum(1)
+    return {
+        "jed": cells.diagonal().sum() / segments,
+        "jeo": (blocks.sum() - blocks.diagonal().sum()) / (segments * (segments - 1)),
+        "ti": -(p * q).sum(2).log().mean(),
+    }
+
+
+def upsample(points: Tensor, count: int) -> Tensor:
+    """Adds points until there are `count`: each the mean of 5 drawn from the 10 nearest to a random point."""
+    clouds, size, _ = points.shape
+    if size >= count:
+        return points
+    anchors = gather(points, torch.randint(size, (clouds, count - size), device=points.device))
+    nearest = knn(anchors, points, min(10, size))
+    drawn = nearest.gather(2, torch.randint(nearest.shape[2], (clouds, count - size, 5), device=points.device))
+    return torch.cat([points, neighbour_sum(points, drawn) / 5], 1)
+
+
+def bounds(axes: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+    """The low corner and the extent of the kept points, each (B, 3, 1). `axes` is (B, 3, N)."""
+    penalty = torch.where(kept, 0, torch.inf)[:, None]
+    low = (axes + penalty).amin(2, keepdim=True)
+    return low, (axes - penalty).amax(2, keepdim=True) - low
+
+
+def apply_box(axes: Tensor, kept: Tensor, sides: Tensor, keep_inside: bool, chance: float, least: int) -> Tensor:
+    """The points left by the first of the boxes (B, attempts, 3) that removes some and leaves `least`."""
+    low, extent = (bound[:, None] for bound in bounds(axes, kept))
+    half_sides = sides[..., None] * extent / 2
+    middles = low + torch.rand_like(half_sides) * (extent - 2 * half_sides) + half_sides
+    margins = [(axes[:, None, i] - middles[:, :, i]).abs_().sub_(half_sides[:, :, i]) for i in range(3)]
+    inside = margins[0].clamp_(min=margins[1]).clamp_(min=margins[2]) < 0  # (B, attempts, N)
+    left = (inside if keep_inside else ~inside) & kept[:, None]
+    counts = left.sum(2, dtype=torch.int32)
+    works = (counts >= least) & (counts < kept.sum(1, keepdim=True))
+    applies = works.any(1, keepdim=True) & (torch.rand(len(axes), 1, device=axes.device) < chance)
+    return torch.where(applies, gather(left, works.byte().argmax(1)), kept)
+
+
+def make_view(clouds: Tensor, count: int, settings: JemSettings) -> Tensor:
+    """STRL's chain. It starts from twice the points that it returns, or no crop could leave enough."""
+    points = upsample(augment.sample_random(clouds, min(clouds.shape[1], 2 * count)), 2 * count)
+    batch, axes = len(points), points.mT.contiguous()
+    kept = torch.ones_like(axes[:, 0], dtype=torch.bool)  # a mask, so that all clouds stay one size
+
+    side, aspect = (uniform(*limits, batch, BOX_ATTEMPTS, like=axes) for limits in ((0.6, 1.1), (0.75, 1.33)))
+    kept = apply_box(axes, kept, torch.stack([side, side * aspect, side / aspect], 2), True, settings.crop, count)
+    weights = kept[:, None].to(axes.dtype)
+    axes = axes - (axes * weights).sum(2, keepdim=True) / weights.sum(2, keepdim=True)
+    axes = axes / (axes.square().sum(1, keepdim=True) * weights).amax(2, keepdim=True).sqrt().clamp(min=1e-12)
+    kept = apply_box(axes, kept, uniform(0.3, 0.6, batch, BOX_ATTEMPTS, 3, like=axes), False, settings.cutout, count)
+
+    angles = (torch.randn(3, batch, dtype=axes.dtype, device=axes.device) * 0.06).clamp(-0.18, 0.18)
+    turn = augment.rotation(angles[0], 0) @ augment.rotation(angles[1], 1) @ augment.rotation(angles[2], 2)
+    axes = (turn.mT * uniform(0.8, 1.25, batch, 1, 1, like=axes)) @ axes
+    axes = axes + uniform(-0.1, 0.1, batch, 3, 1, like=axes) * bounds(axes, kept)[1]
+
+    # Jitter and dropout treat each point alone, so they can follow the sampling and touch half the points.
+    chosen = augment.random_indices(points, count, kept)
+    view = augment.jitter(gather(axes.mT, chosen))
+    dropped = torch.rand_like(view[..., :1]) < uniform(0, settings.point_dropout, batch, 1, 1, like=view)
+    return torch.where(dropped, gather(view, chosen.argmin(1, keepdim=True)), view)
+
+
+class PointJEM(Method):
+    default_backbone = "dgcnn"
+    settings: JemSettings
+
+    def __init__(self, backbone: Backbone, settings: JemSettings) -> None:
+        super().__init__(backbone, settings)
+        widths = [backbone.feature_width] + [settings.code_width] * (settings.projector_depth - 1)
+        hidden = [Dense(inputs, outputs, bias=True) for inputs, outputs in pairwise(widths)]
+        self.projector = nn.Sequential(*hidden, nn.Linear(widths[-1], settings.code_width, bias=False))
+
+    @classmethod
+    def defaults(cls, preset: Preset, backbone: str) -> JemSettings:
+        settings = JemSettings(epochs=200, batch_size=48, optimiser="adam", weight_decay=1e-6, final_lr=0)
+        if backbone == "transformer":  # not in the paper; transformers need these to train
+            settings = settings.replace(optimiser="adamw", weight_decay=0.05, warmup=0.05)
+        if preset == "small":
+            return settings.replace(epochs={"pointnet": 30, "transformer": 30}.get(backbone, 20))
+        return settings.replace(epochs=12, code_width=128, units=8) if preset == "demo" else settings
+
+    def inputs(self, clouds: Tensor) -> tuple[Tensor, ...]:
+        return tuple(make_view(clouds, self.backbone.settings.points, self.settings) for _ in range(2))
+
+    def forward(self, *views: Tensor) -> dict[str, Tensor]:
+        s = self.settings
+        codes = [self.projector(self.backbone(view)) for view in views]  # apart: each view has its own statistics
+        with full_precision(codes[0]):
+            first, second = (at_least_float32(code).unflatten(1, (-1, s.units)) / s.temperature for code in codes)
+            terms = joint_entropy_terms(first, second)
+        loss = s.jed_weight * terms["jed"] + s.jeo_weight * terms["jeo"] + s.ti_weight * terms["ti"]
+        return {"loss": loss} | {name: term.detach() for name, term in terms.items()}

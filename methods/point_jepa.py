@@ -1,0 +1,165 @@
+"""Point-JEPA (Saito et al., 2024): predict a teacher's features of hidden blocks of patches from a visible block.
+
+Follows the released code, which made the published figures.
+"""
+
+from typing import Any, Literal, Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from harness import Method, Preset
+from harness.backbones.transformer import PointTransformer
+from harness.data import augment
+from harness.data.batches import to_device
+from harness.geometry import gather, greedy_path
+from harness.layers.attention import Encoder, position_mlp, standardise
+from harness.settings import DropRate, FractionRange, ScaleRange
+from harness.training.teacher import Teacher, TeacherSettings
+
+
+class JepaSettings(TeacherSettings):
+    scale: ScaleRange = (0.8, 1.2)
+    """One factor per axis for the whole batch."""
+    rotate: bool = True
+    """About the up axis, by one angle for the whole batch."""
+    sequencer_start: Literal["least-sum", "first"] = "least-sum"
+    targets: PositiveInt = 4
+    target_ratio: FractionRange = (0.15, 0.2)
+    target_sampling: Literal["contiguous", "random"] = "contiguous"
+    context_ratio: FractionRange = (0.4, 0.75)
+    """Of the patches that no target covers."""
+    context_sampling: Literal["contiguous", "rest"] = "contiguous"
+    predictor_width: PositiveInt = 192
+    predictor_depth: PositiveInt = 6
+    predictor_heads: PositiveInt = 6
+    predictor_dropout: DropRate = 0.1
+    predictor_attention_dropout: DropRate = 0.05
+    predictor_drop_path: DropRate = 0.25
+    """The same in every block."""
+    loss_beta: PositiveFloat = 2.0
+    train_positions: bool = True
+    """Whether the positional MLP learns. The authors' code means it to, but their PyTorch gave it no gradient."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.predictor_width % self.predictor_heads:
+            raise ValueError(f"predictor_width must be a multiple of predictor_heads ({self.predictor_heads})")
+        return self
+
+
+def share_of(total: int, ratio: tuple[float, float]) -> int:
+    return max(1, int(total * (ratio[0] + (ratio[1] - ratio[0]) * torch.rand(()).item())))
+
+
+def sample_targets(patches: int, settings: JepaSettings) -> Tensor:
+    """Sequence positions (blocks, length). Blocks may overlap."""
+    length = share_of(patches, settings.target_ratio)
+    if settings.target_sampling == "random":
+        return torch.rand(settings.targets, patches).argsort(1)[:, :length]
+    return torch.randint(patches - length + 1, (settings.targets, 1)) + torch.arange(length)
+
+
+def positions_outside(taken: Tensor, patches: int) -> Tensor:
+    return torch.ones(patches, dtype=torch.bool).index_fill_(0, taken.flatten(), False).nonzero()[:, 0]
+
+
+def sample_context(patches: int, targets: Tensor, settings: JepaSettings) -> Tensor:
+    """A run of the positions that no target covers, which therefore jumps the targets."""
+    free = positions_outside(targets, patches)
+    if not len(free):
+        return torch.randint(patches, (1,))
+    if settings.context_sampling == "rest":
+        return free
+    length = share_of(len(free), settings.context_ratio)
+    return free[int(torch.randint(len(free) - length + 1, ())) :][:length]
+
+
+class Predictor(nn.Module):
+    def __init__(self, encoder_width: int, settings: JepaSettings) -> None:
+        super().__init__()
+        s, width = settings, settings.predictor_width
+        self.mask_token = nn.Parameter(torch.zeros(1, 1, width))
+        self.embed, self.position = nn.Linear(encoder_width, width), position_mlp(width)
+        drop_paths = [s.predictor_drop_path] * s.predictor_depth
+        self.encoder = Encoder(width, s.predictor_heads, drop_paths, s.predictor_dropout, s.predictor_attention_dropout)
+        self.project = nn.Linear(width, encoder_width)
+
+    def forward(self, context: Tensor, centres: Tensor, targets: Tensor) -> Tensor:
+        """All target blocks as one batch: (B, blocks, length, width). `centres` begin with the context's."""
+        visible, positions = context.shape[1], self.position(centres)
+        known = (self.embed(context) + positions[:, :visible])[:, None].expand(-1, targets.shape[0], -1, -1)
+        wanted = positions.index_select(1, targets.flatten()).unflatten(1, targets.shape) + self.mask_token
+        rows = torch.cat([known, wanted], 2)
+        return self.project(self.encoder(rows.flatten(0, 1), rows=slice(visible, None))).unflatten(0, rows.shape[:2])
+
+
+class PointJEPA(Method):
+    backbones = ("transformer",)
+    pretrain_data = "shapenet55"
+    fixed_shapes = False
+    backbone: PointTransformer
+    settings: JepaSettings
+
+    def __init__(self, backbone: PointTransformer, settings: JepaSettings) -> None:
+        super().__init__(backbone, settings)
+        self.teacher = Teacher(backbone.encoder)  # the patch embedding and the positions are shared
+        self.predictor = Predictor(backbone.settings.width, settings)
+        backbone.position.requires_grad_(settings.train_positions)
+
+    @classmethod
+    def defaults(cls, preset: Preset, backbone: str) -> JepaSettings:
+        paper = JepaSettings(epochs=500, batch_size=512, start_lr=1e-5, warmup=30 / 500)
+        # Features get worse before they get better, so a short run needs many small steps, and no noise to average out.
+        short = paper.replace(rotate=False, predictor_dropout=0, predictor_attention_dropout=0, predictor_drop_path=0)
+        return {
+            "paper": paper,
+            "small": short.replace(epochs=70, batch_size=64, predictor_width=48, predictor_depth=3, predictor_heads=3),
+            "demo": short.replace(epochs=40, batch_size=32, predictor_width=24, predictor_depth=2, predictor_heads=2),
+        }[preset]
+
+    @classmethod
+    def backbone_changes(cls, preset: Preset, backbone: str) -> dict[str, Any]:
+        return {"dropout": 0.1, "attention_dropout": 0.05, "drop_path": 0.25} if preset == "paper" else {}
+
+    @classmethod
+    def departures(cls, settings: JepaSettings) -> list[str]:
+        return ["the positional MLP is trained"] if settings.train_positions else []
+
+    def inputs(self, clouds: Tensor) -> tuple[Tensor, Tensor, Tensor, int]:
+        points = augment.sample_farthest(clouds, self.backbone.settings.points)
+        points = augment.normalise(augment.scale_axes(points, *self.settings.scale, per_cloud=False))
+        if self.settings.rotate:
+            points = augment.rotate_about_up(points, per_cloud=False)
+        # One draw serves the batch, and is made on the host so that its lengths need no wait for the device.
+        targets = sample_targets(self.backbone.settings.groups, self.settings)
+        return self.arrange(points, targets, sample_context(self.backbone.settings.groups, targets, self.settings))
+
+    def arrange(self, points: Tensor, targets: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor, int]:
+        """Patches and centres with the context's first, the targets' places among them, and the context's length.
+
+        Attention ignores order, so the sequence serves only to say which patches lie together.
+        """
+        centres = self.backbone.centres(points)
+        sequence = greedy_path(centres, from_first=self.settings.sequencer_start == "first")
+        context_first = torch.cat([context, positions_outside(context, centres.shape[1])])
+        centres = gather(centres, sequence[:, to_device(context_first, points.device)])
+        targets = to_device(context_first.argsort()[targets], points.device)
+        return self.backbone.patches(points, centres), centres, targets, len(context)
+
+    def predict(self, patches: Tensor, centres: Tensor, targets: Tensor, visible: int) -> tuple[Tensor, Tensor]:
+        """The predictor's and the teacher's features of the targets."""
+        tokens, positions = self.backbone.embedding(patches, trained=visible), self.backbone.position(centres)
+        with torch.no_grad():
+            wanted = standardise(self.teacher.model.last_state(tokens, positions, rows=targets.flatten()))
+        context = self.backbone.encoder(tokens[:, :visible], positions[:, :visible])
+        return self.predictor(context, centres, targets), wanted.unflatten(1, targets.shape)
+
+    def forward(self, patches: Tensor, centres: Tensor, targets: Tensor, visible: int) -> Tensor:
+        predicted, wanted = self.predict(patches, centres, targets, visible)
+        return F.smooth_l1_loss(predicted.to(wanted.dtype), wanted, beta=self.settings.loss_beta)
+
+    def after_step(self, step: int, steps: int) -> None:
+        self.teacher.follow(self.backbone.encoder, self.settings.decay(step, steps))

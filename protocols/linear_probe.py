@@ -1,0 +1,92 @@
+"""A linear classifier on frozen features: the papers' SVM, and one that is fair across backbones."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from harness.contracts.protocol import Protocol, Task, Trial, accuracies, scores
+from harness.contracts.recipes import ProbeRecipe
+from harness.data.batches import Batch
+from harness.data.dataset import Split
+from harness.runs.records import Outcome
+from harness.training.engine import Engine
+from harness.training.features import evaluation_batch_size, extract_features
+from harness.training.loop import Objective, Trainer
+from harness.training.settings import TrainingSettings
+from harness.training.svm import choose_c, standardise, svm_predictions
+
+# PointJEM's paper gives no recipe for its linear layer. This is the one its authors released with PointMoment.
+LAYER_RECIPE = TrainingSettings(epochs=100, batch_size=16, optimiser="adam", lr=0.3, final_lr=0, weight_decay=1e-6)
+
+
+class ProbeSettings(ProbeRecipe):
+    classifier: Literal["svm", "linear-layer"] = "svm"
+    """`svm` gives two readings: the papers', and standardised features with C chosen on training shapes."""
+
+
+class LinearLayer(Objective):
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(features, classes)
+
+    def prepare(self, batch: Batch) -> tuple[Any, ...]:
+        return batch.points, batch.labels
+
+    def forward(self, features: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(self.linear(features), labels)
+
+
+class LinearProbe(Protocol):
+    datasets = ("modelnet40", "scanobjectnn-obj-bg")
+
+    def defaults(self) -> ProbeSettings:
+        return ProbeSettings(**self.setup.backbone.probe_recipe(self.setup.backbone_settings).model_dump())
+
+    def tasks(self, settings: ProbeSettings) -> list[Task]:
+        self.setup.require_classes()
+        self.setup.backbone_settings.override({"points": settings.points}, "linear-probe.")
+        is_random = (
+            settings.classifier == "linear-layer"
+            or self.setup.backbone_settings.is_random()
+            or any(settings.is_random(split.points.shape[1]) for split in (self.dataset.train, self.dataset.test))
+        )
+        return [Task(settings.classifier, settings, self.setup.seeds if is_random else 1)]
+
+    def evaluate(self, trial: Trial) -> Outcome:
+        backbone, splits = trial.weights.build(), (self.dataset.train, self.dataset.test)
+        train, test = (extract_features(backbone, trial.task.settings, split, trial.engine) for split in splits)
+        labels, truth = self.dataset.train.labels, self.dataset.test.labels
+        assert labels is not None and truth is not None
+        outcome = Outcome(per_shape={"labels": truth.tolist()})
+        if trial.task.settings.classifier == "linear-layer":
+            predictions = {"linear-layer": self._train_layer(Split(train, labels), test, trial.engine)}
+        else:
+            outcome.details["standardised_c"] = c = choose_c(train, labels, seed=0)
+            standard_train, standard_test = standardise(train, test)
+            predictions = {
+                "svm": svm_predictions(train, labels, test, [trial.task.settings.svm_c])[0],
+                "standardised": svm_predictions(standard_train, labels, standard_test, [c])[0],
+            }
+        for setting, predicted in predictions.items():
+            outcome.scores += scores(setting, accuracies(predicted, truth))
+            outcome.per_shape[f"{setting}/last"] = predicted.tolist()
+        return outcome
+
+    def _train_layer(self, train: Split, test: np.ndarray, engine: Engine) -> np.ndarray:
+        layer = LinearLayer(test.shape[1], len(self.dataset.class_names))
+        recipe = LAYER_RECIPE.replace(batch_size=min(LAYER_RECIPE.batch_size, len(train)))
+        for _ in Trainer(layer, recipe, train, Engine(engine.device, compile="never")).epochs("linear layer"):
+            pass
+        return layer.linear.cpu()(torch.from_numpy(test)).argmax(1).numpy()
+
+    def estimate_seconds(self, trial: Trial) -> float:
+        """Features only: the time of a fit depends on how well they separate."""
+        backbone, view, engine = trial.weights.build(), trial.task.settings, trial.engine
+        sample = self.dataset.train[: evaluation_batch_size(view, engine)]
+        extract_features(backbone, view, sample[:2], engine)
+        started = engine.now()
+        extract_features(backbone, view, sample, engine)
+        return (engine.now() - started) * (len(self.dataset.train) + len(self.dataset.test)) / len(sample)

@@ -1,0 +1,79 @@
+"""Part segmentation: instance, category and per-category mIoU, by both papers' rules for the argmax."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.contracts.finetuning import Finetuning, Reading, test_logits
+from harness.contracts.protocol import Task, Trial
+from harness.contracts.recipes import Recipe
+from harness.data.batches import Batches
+from harness.data.dataset import Dataset
+from harness.errors import UnsupportedError
+from harness.training.supervised import Segmentation, Supervised
+from harness.training.weights import Weights
+
+
+def part_table(category_parts: Sequence[Sequence[int]]) -> Tensor:
+    """Whether each category (row) has each part (column)."""
+    table = torch.zeros(
+        len(category_parts), 1 + max(part for parts in category_parts for part in parts), dtype=torch.bool
+    )
+    for category, parts in enumerate(category_parts):
+        table[category, list(parts)] = True
+    return table
+
+
+def shape_ious(logits: Tensor, truth: Tensor, own_parts: Tensor, restricted: bool) -> Tensor:
+    """Each shape's mean IoU over its category's parts. A part in neither truth nor prediction scores 1.
+
+    Point-JEPA predicts among `own_parts` (B, parts) only; PointJEM and DGCNN among all.
+    """
+    predicted = (logits.masked_fill(~own_parts[:, None], -torch.inf) if restricted else logits).argmax(2)
+
+    def count(parts: Tensor, weights: Tensor) -> Tensor:
+        return weights.new_zeros(own_parts.shape).scatter_add_(1, parts, weights)
+
+    ones = torch.ones_like(truth, dtype=torch.float32)
+    intersection = count(truth, (predicted == truth).float())
+    union = count(truth, ones) + count(predicted, ones) - intersection
+    return (torch.where(union > 0, intersection / union, 1) * own_parts).sum(1) / own_parts.sum(1)
+
+
+def mious(ious: np.ndarray, categories: np.ndarray, names: Sequence[str]) -> dict[str, float]:
+    """In percent. Categories without test shapes are left out."""
+    each = {f"miou/{names[c].lower()}": 100 * float(ious[categories == c].mean()) for c in np.unique(categories)}
+    return {"instance_miou": 100 * float(ious.mean()), "category_miou": float(np.mean(list(each.values()))), **each}
+
+
+class PartSegmentation(Finetuning):
+    datasets = ("shapenetpart",)
+    per_point = True
+
+    def defaults(self) -> Recipe:
+        return self.setup.recipe("segmentation")
+
+    def tasks(self, settings: Recipe) -> list[Task]:
+        if self.dataset.train.parts is None or len(self.dataset.train) < 2 or not len(self.dataset.test):
+            raise UnsupportedError(f"{self.dataset.name} does not have training and test shapes with per-point labels")
+        with torch.device("meta"):  # raises for a backbone that cannot segment
+            self.setup.backbone(self.setup.backbone_settings).segmenter(2, 2)
+        return [self.task("", settings, len(self.dataset.train))]
+
+    def model(self, weights: Weights, recipe: Recipe, problem: Dataset) -> Supervised:
+        return Segmentation(weights.build(**recipe.backbone), recipe, *part_table(problem.category_parts).shape)
+
+    def read(self, model: Supervised, batches: Batches, trial: Trial) -> dict[str, Reading]:
+        categories = batches.split.labels
+        assert categories is not None
+        own_parts = part_table(self.dataset.category_parts)[torch.tensor(categories)].to(trial.engine.device)
+        pieces: dict[str, list[Tensor]] = {"restricted": [], "unrestricted": []}
+        for logits, truth in test_logits(model, batches, trial.engine):
+            own, own_parts = own_parts[: len(truth)], own_parts[len(truth) :]
+            for rule, ious in pieces.items():
+                ious.append(shape_ious(logits, truth, own, rule == "restricted"))
+        by_rule = {rule: torch.cat(ious).cpu().numpy().astype(float) for rule, ious in pieces.items()}
+        names = self.dataset.class_names
+        return {rule: Reading(mious(ious, categories, names), ious.round(5)) for rule, ious in by_rule.items()}

@@ -1,0 +1,42 @@
+"""Wall-clock pretraining: the total of the real run on this hardware, or else a projection from some of its steps."""
+
+from pydantic import NonNegativeFloat, PositiveInt
+
+from harness.contracts.protocol import Protocol, Task, Trial, scores
+from harness.errors import UnsupportedError
+from harness.runs.records import Outcome
+from harness.settings import Settings
+
+
+class ProjectionSettings(Settings):
+    least_steps: PositiveInt = 10
+    least_seconds: NonNegativeFloat
+    """A projection times steps until it has both."""
+
+
+class Timing(Protocol):
+    measures_pretraining = True
+
+    def defaults(self) -> ProjectionSettings:
+        return ProjectionSettings(least_seconds=2 if self.setup.preset == "demo" else 20)
+
+    def tasks(self, settings: ProjectionSettings) -> list[Task]:
+        if not (self.setup.pretraining and self.setup.pretraining.trains):
+            raise UnsupportedError("there is no pretraining to time")
+        return [Task("measured", Settings(), 1) if self.setup.pretrained_here else Task("projected", settings, 1)]
+
+    def evaluate(self, trial: Trial) -> Outcome:
+        if trial.parent:
+            times = {name: float(value) for name, value in trial.parent.details.items()}
+        else:
+            assert self.setup.pretraining
+            times = self.setup.pretraining.project(trial.engine, **trial.task.settings.model_dump())
+        return Outcome(scores=scores(trial.task.setting, times))
+
+    def estimate_seconds(self, trial: Trial) -> float:
+        if self.setup.pretrained_here:
+            return 0
+        assert self.setup.pretraining
+        projection = self.setup.pretraining.project(trial.engine, 1, 0)
+        step = self.setup.pretraining.settings.model_dump()["batch_size"] / projection["clouds_per_second"]
+        return 2 * step + max(trial.task.settings.least_steps * step, trial.task.settings.least_seconds)

@@ -1,0 +1,83 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from harness.backbones.dgcnn import DGCNN, DGCNNSettings
+from harness.backbones.pointnet import PointNet, PointNetSettings
+from harness.training.supervised import Classification, Segmentation
+from tests.known_answers.cases import Case, dense, without_dropout
+
+pytestmark = pytest.mark.usefixtures("formulation")
+
+# At full size float32 changes some neighbours in feature space, so it is held to the small clouds.
+sizes = pytest.mark.parametrize(
+    ("dtype", "prefix"), [(torch.float64, ""), (torch.float32, "small_")], ids=["full", "small"]
+)
+
+
+def blocks(*ours):
+    renames = [rename for i, name in enumerate(ours, 1) for rename in dense(f"conv{i}(\\.0)?", f"bn{i}", name)]
+    return [(r"conv\d+\.1\.", None), *renames]
+
+
+POINTNET = [
+    *blocks(*(f"backbone.layers.{i}" for i in range(4)), "backbone.fuse"),
+    *dense("linear1", "bn6", "head.0"),
+    ("^linear2", "head.2"),
+]
+CLASSIFIER = [
+    *blocks(*(f"backbone.edges.{i}.first" for i in range(4)), "backbone.fuse"),
+    *dense("linear1", "bn6", "head.0"),
+    *dense("linear2", "bn7", "head.2"),
+    ("^linear3", "head.4"),
+]
+TRUNK = ["edges.0.first", "edges.0.second", "edges.1.first", "edges.1.second", "edges.2.first", "fuse"]
+SEGMENTER = [
+    (r"transform_net\.conv[12]\.1\.", None),
+    *dense("transform_net.conv1.0", "transform_net.bn1", "backbone.alignment.edge.first"),
+    *dense("transform_net.conv2.0", "transform_net.bn2", "backbone.alignment.edge.second"),
+    *dense("transform_net.conv3.0", "transform_net.conv3.1", "backbone.alignment.fuse"),
+    *dense("transform_net.linear1", "transform_net.bn3", "backbone.alignment.mlp.0"),
+    *dense("transform_net.linear2", "transform_net.bn4", "backbone.alignment.mlp.1"),
+    ("transform_net.transform", "backbone.alignment.out"),
+    *blocks(*(f"backbone.{name}" for name in TRUNK), "category", "join", "head.1", "head.3"),
+    ("^conv11", "head.4"),
+    ("^", "segmenter."),
+]
+
+
+def check_classifier(case, backbone):
+    recipe = backbone.recipe(backbone.settings, "classification", "modelnet40", "paper")
+    model = without_dropout(case.load_into(Classification(backbone, recipe, 40))).eval()
+    assert sum(parameter.numel() for parameter in model.parameters()) == case.description["parameter_count"]
+    with torch.no_grad():
+        case.check("eval_features", backbone(case["points"]))
+        case.check("eval_logits", model.logits(case["points"]))
+    case.check_training(model, model.train()(case["points"], case["labels"]))
+    case.check("train_logits", model.logits(case["points"]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
+def test_pointnet(dtype):
+    check_classifier(Case("pointnet-cls", dtype, POINTNET), PointNet(PointNetSettings()))
+
+
+@sizes
+def test_dgcnn_classifier(dtype, prefix):
+    check_classifier(Case("dgcnn-cls", dtype, CLASSIFIER, prefix), DGCNN(DGCNNSettings()))
+
+
+@sizes
+def test_dgcnn_segmenter(dtype, prefix):
+    case, network = Case("dgcnn-partseg", dtype, SEGMENTER, prefix), DGCNNSettings().for_segmentation()
+    recipe = DGCNN.recipe(network, "segmentation", "shapenetpart", "paper")
+    backbone = DGCNN(network.replace(**recipe.backbone))
+    model = without_dropout(case.load_into(Segmentation(backbone, recipe, 16, 50))).eval()
+    assert sum(parameter.numel() for parameter in model.parameters()) == case.description["parameter_count"]
+    inputs = case["points"], F.one_hot(case["category"], 16).to(dtype)
+    with torch.no_grad():
+        case.check("eval_transform", backbone.alignment(case["points"]))
+        case.check("eval_logits", model.logits(*inputs)[:, ::16])
+    case.check_training(model, model.train()(*inputs, case["labels"]))
+    with torch.no_grad():
+        case.check("train_logits", model.logits(*inputs)[:, ::16])

@@ -1,0 +1,106 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from harness.backbones.transformer import PointTransformer, TransformerSettings
+from harness.geometry import farthest_points, gather, greedy_path, knn
+from harness.training.supervised import Classification, Segmentation
+from methods.point_jepa import PointJEPA
+from tests.known_answers.cases import Case, dense, without_dropout
+
+pytestmark = pytest.mark.usefixtures("formulation")
+both_precisions = pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
+
+NETWORK = TransformerSettings(random_start=False)
+BACKBONE = [
+    (r"^tokenizer\.embedding\.encoder\.", ""),
+    *dense("first_conv.0", "first_conv.1", "backbone.embedding.first"),
+    *dense("second_conv.0", "second_conv.1", "backbone.embedding.mix"),
+    ("^first_conv.3", "backbone.embedding.widen"),
+    ("^second_conv.3", "backbone.embedding.out"),
+    ("^positional_encoding", "backbone.position"),
+    ("^(student|encoder)", "backbone.encoder"),
+    (r"\.(attn|mlp)\.", "."),
+]
+PRETRAINING = [
+    (r"mask_token|teacher\.(online_model|step|initted)|predictor\.predictor_norm", None),
+    *BACKBONE,
+    ("ema_model", "model"),
+    ("predictor_embed", "embed"),
+    ("predictor_proj", "project"),
+    ("predictor.positional_encoding", "predictor.position"),
+    (r"predictor\.predictor\.", "predictor.encoder."),
+]
+CLASSIFIER = [
+    *BACKBONE,
+    *dense("cls_head.0", "cls_head.1", "head.0"),
+    *dense("cls_head.4", "cls_head.5", "head.2"),
+    ("cls_head.8", "head.4"),
+]
+SEGMENTER = [
+    *BACKBONE,
+    *dense("label_embedding.0", "label_embedding.1", "category"),
+    *dense("upsampling.mlp_convs.0", "upsampling.mlp_bns.0", "spread"),
+    *dense("upsampling.mlp_convs.1", "upsampling.mlp_bns.1", "refine"),
+    *dense("seg_head.0", "seg_head.1", "join"),
+    *dense("seg_head.4", "seg_head.5", "head.1"),
+    ("seg_head.7", "head.2"),
+    ("^", "segmenter."),
+]
+
+
+@both_precisions
+def test_pretraining(dtype):
+    case = Case("point-jepa-pretrain", dtype, PRETRAINING)
+    settings = PointJEPA.defaults("paper", "transformer").replace(predictor_drop_path=0)
+    method = without_dropout(case.load_into(PointJEPA(PointTransformer(NETWORK), settings))).eval()
+    backbone, points = method.backbone, case["points"]
+
+    assert farthest_points(points, 64, random_start=False).equal(case["centre_idx"])
+    centres = gather(points, case["centre_idx"])
+    assert knn(centres, points, 32).sort().values.equal(case["knn_idx"])
+    assert greedy_path(centres).equal(case["order"])
+    with torch.no_grad():
+        tokens, positions = backbone.embedding(backbone.patches(points, centres)), backbone.position(centres)
+        case.check("eval_tokens", tokens[:, :8])
+        case.check("eval_positions", positions[:, :2])
+        case.check("eval_encoded", backbone.encoder(tokens, positions)[:, :4])
+        case.check("eval_features", backbone(points))
+
+    inputs = method.train().arrange(points, case["target_idx"], case["context_idx"])
+    case.check_training(method, method(*inputs))
+    for name, features in zip(("train_predictions", "train_targets"), method.predict(*inputs), strict=True):
+        case.check(name, features.transpose(0, 1)[..., :16])
+
+
+@both_precisions
+def test_classifier(dtype):
+    case = Case("point-jepa-classifier", dtype, CLASSIFIER)
+    recipe = PointTransformer.recipe(NETWORK, "classification", "modelnet40", "paper")
+    model = without_dropout(case.load_into(Classification(PointTransformer(NETWORK), recipe, 40))).eval()
+    assert sum(parameter.numel() for parameter in model.parameters()) == case.description["parameter_count"]
+    case.check("eval_features", model.backbone(case["points"]))
+    case.check("eval_logits", model.logits(case["points"]))
+    case.check_training(model, model.train()(case["points"], case["labels"]))
+    case.check("train_logits", model.logits(case["points"]))
+
+
+@both_precisions
+def test_segmenter(dtype):
+    case = Case("point-jepa-partseg", dtype, SEGMENTER)
+    recipe = PointTransformer.recipe(NETWORK, "segmentation", "shapenetpart", "paper")
+    backbone = PointTransformer(NETWORK.replace(**recipe.backbone | {"drop_path": 0}))
+    model = without_dropout(case.load_into(Segmentation(backbone, recipe, 16, 50))).eval()
+    assert sum(parameter.numel() for parameter in model.parameters()) == case.description["parameter_count"]
+    inputs = case["points"], F.one_hot(case["category"], 16).to(dtype)
+
+    def log_probabilities():
+        with torch.no_grad():
+            return model.logits(*inputs).log_softmax(2)[:, ::16]
+
+    if dtype == torch.float64:
+        case.check("eval_log_probs_half_eps", log_probabilities())
+    backbone.settings = backbone.settings.replace(interpolation_eps=torch.finfo(dtype).eps)
+    case.check("eval_log_probs", log_probabilities())
+    case.check_training(model, model.train()(*inputs, case["labels"]))
+    case.check("train_log_probs", log_probabilities())

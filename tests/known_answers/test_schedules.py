@@ -1,0 +1,39 @@
+from collections import Counter
+
+import pytest
+import torch
+from scipy.stats import chi2_contingency
+
+from harness.backbones.transformer import PointTransformer, TransformerSettings
+from methods.point_jepa import PointJEPA, sample_context, sample_targets
+from tests.known_answers.cases import Case
+
+PRETRAINING = PointJEPA.defaults("paper", "transformer")
+FINETUNING = PointTransformer.recipe(TransformerSettings(), "classification", "modelnet40", "paper")
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("point-jepa-pretrain", PRETRAINING), ("point-jepa-classifier", FINETUNING)]
+)
+def test_the_rate_is_the_published_one_throughout_each_epoch(name, settings):
+    for epoch, rate in Case(name).description["schedule"]["lr_by_epoch"].items():
+        for step in (81 * int(epoch), 81 * int(epoch) + 80):
+            assert settings.learning_rate(step, 81 * settings.epochs) == pytest.approx(rate, rel=1e-9)
+
+
+def test_teacher_decay():
+    for step, decay in Case("point-jepa-pretrain").description["schedule"]["ema_decay_by_step"].items():
+        assert PRETRAINING.decay(int(step), 40_500) == pytest.approx(decay, rel=1e-12)
+
+
+def test_samplers_draw_the_lengths_that_the_authors_do():
+    torch.manual_seed(0)
+    targets = [sample_targets(64, PRETRAINING) for _ in range(3000)]
+    drawn = {
+        "target_length_counts": Counter(blocks.shape[1] for blocks in targets),
+        "context_length_counts": Counter(len(sample_context(64, blocks, PRETRAINING)) for blocks in targets),
+    }
+    for name, ours in drawn.items():
+        theirs = Case("point-jepa-pretrain").description["sampler_statistics"][name]
+        table = [(count, ours[int(length)]) for length, count in theirs.items() if count > 50]
+        assert chi2_contingency(table).pvalue > 0.001
