@@ -25,7 +25,7 @@ BOX_ATTEMPTS = 10
 class JemSettings(TrainingSettings):
     code_width: PositiveInt = 1024
     """D: the projector's output and hidden width."""
-    units: int = Field(32, ge=2)
+    units: int = Field(default=32, ge=2)
     """M: units in each segment of the code."""
     projector_depth: PositiveInt = 2
     temperature: PositiveFloat = 1.0

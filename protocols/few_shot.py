@@ -19,8 +19,8 @@ PUBLISHED_QUERIES = 20
 
 
 class FewShotSettings(Recipe):
-    ways: tuple[Annotated[int, Field(ge=2)], ...] = Field((5, 10), min_length=1)
-    shots: tuple[PositiveInt, ...] = Field((10, 20), min_length=1)
+    ways: tuple[Annotated[int, Field(ge=2)], ...] = Field(default=(5, 10), min_length=1)
+    shots: tuple[PositiveInt, ...] = Field(default=(10, 20), min_length=1)
     queries: PositiveInt = PUBLISHED_QUERIES
     """Test shapes of each class."""
     published_folds: bool = True

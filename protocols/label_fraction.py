@@ -13,7 +13,7 @@ from harness.data.dataset import Dataset
 
 
 class LabelFractionSettings(Recipe):
-    percents: tuple[Annotated[float, Field(gt=0, le=100)], ...] = Field((1, 5, 10, 20), min_length=1)
+    percents: tuple[Annotated[float, Field(gt=0, le=100)], ...] = Field(default=(1, 5, 10, 20), min_length=1)
 
 
 def labelled_subset(labels: np.ndarray, percent: float, seed: int) -> np.ndarray:

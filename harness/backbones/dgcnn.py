@@ -23,7 +23,7 @@ class DGCNNSettings(BackboneSettings):
     """Neighbours of each point, itself included. Segmentation doubles it along with the points."""
     width: PositiveInt = 64
     """Of the first edge block. The others keep their published proportions."""
-    embedding: int = Field(1024, ge=4)
+    embedding: int = Field(default=1024, ge=4)
     pooling: Literal["max-mean", "max"] = "max-mean"
     """Of the classification trunk. The segmentation trunk takes the maximum."""
     trunk: Literal["classification", "segmentation"] = "classification"

@@ -20,7 +20,7 @@ from harness.settings import DropRate, Preset
 
 
 class TransformerSettings(BackboneSettings):
-    groups: int = Field(64, ge=3)
+    groups: int = Field(default=64, ge=3)
     """Patches a cloud. Scans and segmentation double it along with the points."""
     group_size: PositiveInt = 32
     random_start: bool = True
@@ -28,7 +28,7 @@ class TransformerSettings(BackboneSettings):
     patch_width: PositiveInt = 128
     """Of the patch embedding's first layer. The next two are twice and four times as wide."""
     patch_bias: bool = False
-    width: int = Field(384, ge=6)
+    width: int = Field(default=384, ge=6)
     depth: PositiveInt = 12
     heads: PositiveInt = 6
     qkv_bias: bool = True

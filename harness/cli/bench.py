@@ -1,5 +1,5 @@
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -16,7 +16,7 @@ def bench(
     compile: options.Compile = "auto",
 ) -> None:
     """Time the step that `run` uses, at paper size, and print one line of JSON."""
-    arguments = locals() | {"settings": options.parse_settings(settings)}
+    arguments: dict[str, Any] = locals() | {"settings": options.parse_settings(settings)}
     from harness.runs.bench import bench as measure
 
     print(json.dumps(measure(**arguments)))

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -27,7 +27,7 @@ def run(
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and the time it will take here.")] = False,
 ) -> None:
     """Pretrain where needed, then score. Finished jobs are not run again."""
-    arguments = locals() | {"settings": options.parse_settings(settings)}
+    arguments: dict[str, Any] = locals() | {"settings": options.parse_settings(settings)}
     from harness.runs import api
 
     api.run(**arguments)

@@ -1,7 +1,7 @@
 """Batches of a split, held on the device where they fit and streamed where they do not."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,7 +31,7 @@ class Batches:
         if device.type == "cuda":
             free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
             if split.points.nbytes < RESIDENT_SHARE_OF_FREE_MEMORY * (free - torch.cuda.memory_allocated(device)):
-                self.resident = Batch(*(None if a is None else torch.tensor(a, device=device) for a in _arrays(split)))
+                self.resident = _batch(split, lambda array: torch.tensor(array, device=device))
 
     def __len__(self) -> int:
         return len(self.split)
@@ -40,9 +40,8 @@ class Batches:
         """`shapes` are indices on the host."""
         if self.resident:
             shapes = to_device(shapes, self.device)
-            return Batch(*(None if tensor is None else tensor[shapes] for tensor in self.resident))
-        arrays = _arrays(self.split[shapes.numpy()])
-        return Batch(*(None if a is None else to_device(torch.from_numpy(np.asarray(a)), self.device) for a in arrays))
+            return _batch(self.resident, lambda tensor: tensor[shapes])
+        return _batch(self.split[shapes.numpy()], lambda array: to_device(torch.from_numpy(array), self.device))
 
     def in_order(self, batch_size: int) -> Iterator[Batch]:
         return map(self.take, torch.arange(len(self)).split(batch_size))
@@ -52,5 +51,6 @@ class Batches:
         return map(self.take, torch.randperm(len(self))[: len(self) // batch_size * batch_size].split(batch_size))
 
 
-def _arrays(split: Split) -> tuple[np.ndarray | None, ...]:
-    return split.points, split.labels, split.parts, split.sizes
+def _batch(source: Split | Batch, convert: Callable[[Any], Tensor]) -> Batch:
+    optional = (source.labels, source.parts, source.sizes)
+    return Batch(convert(source.points), *(None if values is None else convert(values) for values in optional))

@@ -42,7 +42,9 @@ def _perform(step: Origin | Evaluation, plan: Plan) -> tuple[Outcome, Weights | 
             raise HarnessError("The job that it starts from failed.")
         if not step.protocol.measures_pretraining:
             weights = Weights.load(plan.store.weights_path(step.job.parent), step.protocol.setup.backbone)
-    result = step.protocol.evaluate(Trial(step.task, step.job.seed, plan.engine, weights, parent and parent.outcome))
+    result = step.protocol.evaluate(
+        Trial(step.task, step.job.seed, plan.engine, weights, parent.outcome if parent else None)
+    )
     return result if isinstance(result, tuple) else (result, None)
 
 

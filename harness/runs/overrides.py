@@ -38,7 +38,8 @@ class Overrides:
 
     def apply(self, settings: S, *owners: str) -> tuple[S, dict[str, Any]]:
         """The changed settings, and the changes that made a difference, by their keys. Later owners win."""
-        fields, changes = type(settings).model_fields, {}
+        fields = type(settings).model_fields
+        changes: dict[str, Any] = {}
         for owner in owners:
             self.offered.setdefault(owner, {}).update(dict.fromkeys(fields))
             changes |= {name: value for name, value in self.values[owner].items() if name in fields}

@@ -38,7 +38,8 @@ class Objective(nn.Module):
 
 
 def _optimiser(model: nn.Module, settings: TrainingSettings) -> torch.optim.Optimizer:
-    decayed, undecayed = [], []
+    decayed: list[Tensor] = []
+    undecayed: list[Tensor] = []
     for name, parameter in model.named_parameters():
         decays = settings.decay_vectors or (parameter.dim() > 1 and "token" not in name)
         (decayed if decays else undecayed).append(parameter)

@@ -14,7 +14,7 @@ LEAST_RATE_CHANGES = 100
 
 class TrainingSettings(Settings):
     epochs: PositiveInt = 100
-    batch_size: int = Field(32, ge=2)
+    batch_size: int = Field(default=32, ge=2)
     optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
     """SGD has momentum 0.9."""
     lr: PositiveFloat = 1e-3

@@ -16,7 +16,7 @@ Student = TypeVar("Student", bound=nn.Module)
 class TeacherSettings(TrainingSettings):
     ema_decay: FractionRange = (0.9995, 0.99999)
     """The share of the teacher kept after a step, at the start and at the end of its ramp."""
-    ema_ramp: float = Field(1.0, gt=0, le=1)
+    ema_ramp: float = Field(default=1.0, gt=0, le=1)
     """The share of the run that the ramp takes."""
     ema_steps: NonNegativeInt = 40_500
     """The run that `ema_decay` is meant for. A shorter run shortens the teacher's memory in proportion."""
