@@ -40,4 +40,5 @@ def kernel(function: Callable[..., None], fastmath: bool = False) -> Callable[..
     return call
 
 
-helper = numba.njit(cache=True, error_model="numpy")
+# Without reference counting a helper cannot allocate, but taking a row of an array in it is free.
+helper = numba.njit(cache=True, error_model="numpy", _nrt=False)

@@ -1,8 +1,11 @@
-"""Numba kernels for the geometry that is sequential or bound by selection."""
+"""Numba kernels for the geometry that is sequential or bound by selection.
+
+Running extremes use `np.minimum` and `np.maximum`: a conditional becomes a masked store, five times slower on AMD.
+"""
 
 import numpy as np
 import torch
-from numba import prange
+from numba import njit, prange
 from torch import Tensor
 
 from harness.kernels import CHUNK_ELEMENTS, helper, kernel
@@ -33,8 +36,7 @@ def _sample_farthest(axes: np.ndarray, nearest: np.ndarray, nearest_bits: np.nda
                 nearest_bits[block],
             )
             for i in range(len(distances)):
-                distance = _squared_distance(x, y, z, i, newest)
-                distances[i] = distance if distance < distances[i] else distances[i]
+                distances[i] = np.minimum(distances[i], _squared_distance(x, y, z, i, newest))
             # Non-negative floats order as their bits do, and only an integer maximum is vectorised.
             block_largest = bits[0]
             for i in range(len(bits)):
@@ -89,7 +91,7 @@ def _select_smallest(
     for first in range(width, len(row), width):
         dealt = row[first : first + width]
         for lane in range(len(dealt)):
-            lanes[lane] = dealt[lane] if dealt[lane] < lanes[lane] else lanes[lane]
+            lanes[lane] = np.minimum(lanes[lane], dealt[lane])
     bound = _kth_smallest(lanes, k)
     live = 0
     for lane in range(width):
@@ -106,14 +108,14 @@ def _select_smallest(
     taken = 0
     for i in range(found):
         out[taken] = columns[i]
-        taken += values[i] < bound
+        taken = min(k - 1, taken + (values[i] < bound))  # only infinities could pass k - 1
     for i in range(found):
         if values[i] == bound and taken < k:
             out[taken] = columns[i]
             taken += 1
 
 
-@helper
+@njit(cache=True)
 def _selection_buffers(like: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     size = len(like)
     width = min(size, 32 * (k // 12 + 1))  # about three lanes for each neighbour, in whole vectors
@@ -194,14 +196,12 @@ def greedy_path(points: Tensor, start: Tensor) -> Tensor:
 
 
 @helper
-def keep_larger(row: np.ndarray, row_index: int, best: np.ndarray, winners: np.ndarray) -> None:
-    """One step of a running maximum per channel. A NaN wins, so that divergence is not hidden."""
-    index = np.int32(row_index)
+def keep_larger(row: np.ndarray, position: int, best: np.ndarray, winners: np.ndarray) -> None:
+    """One step of a running maximum per channel, at rising positions. A NaN stays, so that divergence shows."""
     for channel in range(len(row)):
-        value, old, old_winner = row[channel], best[channel], winners[channel]
-        wins = (value > old) | (value != value)
-        best[channel] = value if wins else old
-        winners[channel] = index if wins else old_winner
+        value, old = row[channel], best[channel]
+        winners[channel] = max(winners[channel], np.int32(np.int32(position) * np.int32(value > old)))
+        best[channel] = np.maximum(old, value)
 
 
 @kernel
@@ -210,13 +210,13 @@ def _neighbour_argmax(values: np.ndarray, neighbours: np.ndarray, out: np.ndarra
     for cloud in prange(clouds):
         best, winners = np.empty(channels, values.dtype), np.empty(channels, np.int32)
         for point in range(count):
-            first = neighbours[cloud, point, 0]
+            around = neighbours[cloud, point]
             for channel in range(channels):
-                best[channel], winners[channel] = values[cloud, first, channel], first
-            for neighbour in neighbours[cloud, point, 1:]:
-                keep_larger(values[cloud, neighbour], neighbour, best, winners)
+                best[channel], winners[channel] = -np.inf, 0
+            for position in range(len(around)):
+                keep_larger(values[cloud, around[position]], position, best, winners)
             for channel in range(channels):
-                out[cloud, point, channel] = winners[channel]
+                out[cloud, point, channel] = around[np.uint32(winners[channel])]
 
 
 def neighbour_argmax(values: Tensor, neighbours: Tensor) -> Tensor:

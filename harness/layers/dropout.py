@@ -18,14 +18,15 @@ def _apply_mask(x: np.ndarray, keys: np.ndarray, threshold: int, scale: np.ndarr
     for block in prange((len(x) + BLOCK - 1) // BLOCK):
         first = block * BLOCK
         source, target = x[first : first + BLOCK], out[first : first + BLOCK]
-        offset, key, least, kept = np.uint32(keys[0] + first), np.uint32(keys[1]), np.uint32(threshold), scale[1]
+        offset, key, least = np.uint32(keys[0] + first), np.uint32(keys[1]), np.uint32(threshold)
+        dropped, kept = scale[0], scale[1]
         for i in range(len(source)):
             # MurmurHash3's finaliser, keyed before and between its rounds.
             bits = np.uint32(offset + np.uint32(i))
             bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
             bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(13)) ^ key) * np.uint32(0xC2B2AE35))
             bits = np.uint32(bits ^ (bits >> np.uint32(16)))
-            target[i] = source[i] * (kept if bits >= least else scale[0])
+            target[i] = source[i] * (kept if bits >= least else dropped)
 
 
 def _masked(x: Tensor, rate: float, keys: Tensor) -> Tensor:

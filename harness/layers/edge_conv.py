@@ -4,24 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from harness.geometry import gather, knn, neighbour_max, neighbour_sum
+from harness.geometry import gather, knn, neighbour_max
 from harness.layers.batch_norm import activate, fold
 from harness.layers.dense import Dense
-from harness.precision import at_least_float32
+from harness.layers.edge_moments import edge_moments
 
 SLOPE = 0.2
-
-
-def edge_moments(u: Tensor, v: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
-    """Mean and variance of uⱼ + vᵢ over all edges i → j, from in-degrees and each point's neighbour sum of u."""
-    u, v = at_least_float32(u), at_least_float32(v)
-    edges = neighbours.flatten(1)
-    in_degree = u.new_zeros(u.shape[:2]).scatter_add_(1, edges, u.new_ones(()).expand(edges.shape))
-    edge_share = in_degree.flatten() / edges.numel()
-    u_mean, v_mean = edge_share @ u.flatten(0, 1), v.mean((0, 1))
-    u, v = u - u_mean, v - v_mean
-    v_and_cross = v * v.add(neighbour_sum(u, neighbours), alpha=2 / neighbours.shape[2])
-    return u_mean + v_mean, edge_share @ (u * u).flatten(0, 1) + v_and_cross.mean((0, 1))
 
 
 class EdgeConv(nn.Module):

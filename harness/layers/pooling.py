@@ -78,13 +78,23 @@ def linear_max(x: Tensor, weight: Tensor) -> Tensor:
     return _LinearMax.apply(x.flatten(0, -3), weight).unflatten(0, x.shape[:-2])
 
 
+class _MaxAndMean(torch.autograd.Function):
+    """Keeps the winners only, and writes one gradient for both halves."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        best = x.new_empty(len(x), x.shape[2])
+        ctx.shape, ctx.winners = x.shape, torch.empty_like(best, dtype=torch.int32)
+        _max_over_rows(x, best, ctx.winners)
+        return torch.cat([best, x.mean(1)], 1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        for_max, for_mean = gradient[:, None].chunk(2, 2)
+        spread = (for_mean / ctx.shape[1]).expand(ctx.shape).contiguous()
+        return spread.scatter_add_(1, ctx.winners.long()[:, None], for_max)
+
+
 def max_and_mean(x: Tensor) -> Tensor:
     """(B, N, C) to (B, 2C)."""
-    if runs_on_cpu_kernels(x):
-        best = x.new_empty(len(x), x.shape[2])
-        winners = torch.empty_like(best, dtype=torch.int32)
-        _max_over_rows(x, best, winners)
-        largest = x.gather(1, winners.long()[:, None])[:, 0]
-    else:
-        largest = x.max(1).values
-    return torch.cat([largest, x.mean(1)], 1)
+    return _MaxAndMean.apply(x) if runs_on_cpu_kernels(x) else torch.cat([x.max(1).values, x.mean(1)], 1)
