@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from harness.checkpoints.checkpoint import load_backbone as load_backbone
     from harness.contracts.backbone import Backbone as Backbone
     from harness.contracts.backbone import BackboneSettings as BackboneSettings
     from harness.contracts.method import Method as Method
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from harness.report.api import scores as scores
     from harness.report.api import write_report as write_report
     from harness.runs.api import run as run
+    from harness.runs.embedding import embed as embed
     from harness.settings import Preset as Preset
     from harness.settings import Settings as Settings
     from harness.training.settings import TrainingSettings as TrainingSettings
@@ -28,6 +30,8 @@ _MODULES = {
     "Protocol": "contracts.protocol",
     "Settings": "settings",
     "TrainingSettings": "training.settings",
+    "embed": "runs.embedding",
+    "load_backbone": "checkpoints.checkpoint",
     "run": "runs.api",
     "scores": "report.api",
     "write_report": "report.api",

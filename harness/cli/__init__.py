@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from harness.cli import bench, data, listing, report, run
+from harness.cli import bench, data, embed, listing, report, run
 from harness.errors import HarnessError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.command("run")(run.run)
 app.command("report")(report.report)
+app.command("embed")(embed.embed)
 app.command("list")(listing.show)
 app.command("bench")(bench.bench)
 app.add_typer(data.app, name="data")

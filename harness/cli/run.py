@@ -10,6 +10,15 @@ def run(
     method: Annotated[str | None, Option(help="A name, a comma list or all.")] = None,
     protocol: Annotated[str, Option(help="A name, a comma list or all.")] = "linear-probe",
     backbone: Annotated[str | None, Option(help="A name, a comma list or all. Default: the method's own.")] = None,
+    checkpoint: Annotated[
+        Path | None, Option(metavar="FILE", help="Weights to score, ours or another repository's.")
+    ] = None,
+    name: Annotated[
+        str | None,
+        Option(
+            help="The checkpoint's name in the tables. Default: the file's. METHOD@LABEL adds that paper's figures."
+        ),
+    ] = None,
     dataset: Annotated[str | None, Option(help="Names or folders to score on. Default: the protocol's own.")] = None,
     pretrain_data: Annotated[str | None, Option(help="A name or a folder. Default: the method's own.")] = None,
     data: options.Data = None,

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from harness.discovery import discover
+from harness.discovery import BUILT_IN, Plugin, discover
 from harness.errors import HarnessError
 from harness.runs.records import Selection
 
+CLAIM_SIGN = "@"
 MATCHED_ON = ("method", "backbone", "protocol", "dataset", "setting", "metric", "selection")
 
 
@@ -61,13 +62,24 @@ def read_figures(path: Path, method: str) -> list[Figure]:
         raise HarnessError(f"Fix the published figures in {path}, laid out as in docs/report.md: {error}.") from error
 
 
+def claimed_method(name: str) -> str:
+    """Imported weights named `METHOD@LABEL` are compared with that method's figures."""
+    return name.partition(CLAIM_SIGN)[0]
+
+
+def figure_files() -> dict[str, Path]:
+    """By method. One whose weights can only be imported has figures but no code."""
+    beside_code = [plugin.path.with_suffix(".toml") for plugin in discover("method").values()]
+    paths = [*BUILT_IN["method"].glob("*.toml"), *filter(Path.is_file, beside_code)]
+    return {Plugin("method", path).name: path for path in paths}
+
+
 def published_figures(methods: Iterable[str]) -> dict[tuple[str, ...], Figure]:
     """The figures of those methods that have any, by their values of `MATCHED_ON`."""
-    plugins = discover("method")
-    paths = {method: plugins[method].path.with_suffix(".toml") for method in methods if method in plugins}
+    files = figure_files()
     return {
         tuple(getattr(figure, field) for field in MATCHED_ON): figure
-        for method, path in paths.items()
-        if path.is_file()
-        for figure in read_figures(path, method)
+        for method in methods
+        if claimed_method(method) in files
+        for figure in read_figures(files[claimed_method(method)], method)
     }

@@ -40,6 +40,8 @@ def run(
     protocol: Names = "linear-probe",
     *,
     backbone: Names | None = None,
+    checkpoint: str | Path | None = None,
+    name: str | None = None,
     dataset: Source | Sequence[Source] | None = None,
     pretrain_data: Source | None = None,
     data: str | Path | None = None,
@@ -63,6 +65,8 @@ def run(
         method=method,
         protocol=protocol,
         backbone=backbone,
+        checkpoint=None if checkpoint is None else Path(checkpoint).expanduser(),
+        name=name,
         dataset=dataset,
         pretrain_data=pretrain_data,
         data=None if data is None else Path(data).expanduser(),
@@ -79,6 +83,8 @@ def run(
     plan = make_plan(request)
     console.print(f"Preset {plan.preset}, {plan.preset_reason}")
     console.print(f"Device {plan.engine.device} ({plan.engine.hardware()}), {plan.engine.precision}.")
+    if plan.imported:
+        console.print(*plan.imported.description(), sep="\n")
     table = forecast(plan, measure=dry_run)
     _show(plan, table)
     problems = [f"Missing: {how}" for how in plan.missing]

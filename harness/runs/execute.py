@@ -13,7 +13,7 @@ import torch
 from harness.contracts.protocol import Trial
 from harness.errors import HarnessError
 from harness.progress import console, duration
-from harness.runs.origins import Origin
+from harness.runs.origins import Origin, stage
 from harness.runs.plan import Evaluation, Plan
 from harness.runs.records import Job, Outcome, Record
 from harness.training.weights import Weights
@@ -29,7 +29,12 @@ def versions() -> dict[str, str]:
 
 
 def title(job: Job) -> str:
-    return " ".join(filter(None, (job.method, job.backbone, job.protocol or "pretraining", job.dataset, job.setting)))
+    return " ".join(filter(None, (job.method, job.backbone, stage(job), job.dataset, job.setting)))
+
+
+def _show_weights(step: Origin | Evaluation, plan: Plan) -> None:
+    if isinstance(step, Origin) and (path := plan.store.weights_path(step.job.id)).exists():
+        console.print(f"Weights of {title(step.job)} seed {step.job.seed}: {path}")
 
 
 def _perform(step: Origin | Evaluation, plan: Plan) -> tuple[Outcome, Weights | None]:
@@ -69,6 +74,10 @@ def execute(plan: Plan) -> list[Record]:
     """Returns the records of the jobs that failed. One failure stops only the jobs that start from it."""
     pending, failures = plan.pending(), []
     parents = {step.job.parent for step in plan.steps.values()}
+    waiting = {step.job.id for step in pending}
+    for step in plan.steps.values():
+        if step.job.id not in waiting:
+            _show_weights(step, plan)
     for number, step in enumerate(pending, 1):
         job, started = step.job, time.perf_counter()
         label = f"[{number}/{len(pending)}] {title(job)} seed {job.seed}"
@@ -77,8 +86,9 @@ def execute(plan: Plan) -> list[Record]:
         outcome, cause = Outcome(), None
         try:
             outcome, weights = _perform(step, plan)
-            if weights and job.id in parents:
-                weights.save(plan.store.weights_path(job.id))
+            path = plan.store.weights_path(job.id)
+            if weights and (job.id in parents or path.exists()):  # a damaged file is replaced even if nothing needs it
+                weights.save(path)
         except Exception as error:
             outcome, cause = Outcome(), _cause(error, job)
         record = Record(
@@ -94,4 +104,6 @@ def execute(plan: Plan) -> list[Record]:
         if cause:
             failures.append(record)
         console.print(f"{label}: {f'FAILED. {cause}' if cause else _headline(outcome) + duration(record.seconds)}")
+        if not cause:
+            _show_weights(step, plan)
     return failures

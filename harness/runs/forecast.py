@@ -7,7 +7,7 @@ import pandas as pd
 
 from harness.contracts.protocol import Trial
 from harness.progress import progress
-from harness.runs.origins import Origin
+from harness.runs.origins import Origin, stage
 from harness.runs.plan import Evaluation, Plan
 from harness.training.weights import Weights
 
@@ -30,7 +30,7 @@ def forecast(plan: Plan, measure: bool) -> pd.DataFrame:
     with progress("measuring" if measure else "planning", len(groups)) as advance:
         for group, step in groups.items():
             row = step.job.model_dump(include={"method", "backbone", "protocol", "dataset", "setting"})
-            row |= {"protocol": row["protocol"] or "pretraining", "jobs": planned[group], "left": left[group]}
+            row |= {"protocol": stage(step.job), "jobs": planned[group], "left": left[group]}
             if measure:
                 each = _seconds(step, plan) if left[group] else 0
                 row["seconds"] = None if each is None else each * left[group]

@@ -1,6 +1,6 @@
 """The job that the weights of an evaluation come from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from harness.contracts.backbone import Backbone, BackboneSettings
@@ -16,10 +16,12 @@ from harness.training import loop
 from harness.training.engine import Engine
 from harness.training.pretraining import Pretraining
 from harness.training.settings import TrainingSettings
-from harness.training.weights import Weights
+from harness.training.weights import Provenance, Weights
 
 # The `small` preset's epochs are meant for a set of ModelNet40's size. A larger one gets fewer, and takes as long.
 SHAPES_PER_SMALL_EPOCH = 10_000
+
+CHECKPOINT = "checkpoint"  # the key of an imported file among a job's settings and fingerprints
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Subject:
     plugin: Plugin
     method: type[Method]
     backbone: type[Backbone]
+    network: BackboneSettings | None = None  # in place of the preset's, for the control of a checkpoint
 
     def settings(
         self, preset: Preset, overrides: Overrides, shapes: int = 1
@@ -39,7 +42,7 @@ class Subject:
             settings = settings.replace(epochs=max(1, round(settings.epochs * SHAPES_PER_SMALL_EPOCH / shapes)))
         settings, changes = overrides.apply(settings, "", self.plugin.name)
         network = self.backbone.defaults(preset).replace(**self.method.backbone_changes(preset, self.backbone.name))
-        network, network_changes = overrides.apply(network, "backbone")
+        network, network_changes = overrides.apply(self.network or network, "backbone")
         return settings, network, changes | network_changes
 
 
@@ -49,13 +52,30 @@ class Origin:
     backbone: type[Backbone]
     backbone_settings: BackboneSettings
     pretrained: bool
-    pretraining: Pretraining
+    source: Pretraining | Weights  # the latter are imported
+
+    @property
+    def pretraining(self) -> Pretraining | None:
+        return self.source if isinstance(self.source, Pretraining) else None
 
     def produce(self, engine: Engine) -> tuple[Outcome, Weights]:
-        return self.pretraining.run(engine)
+        if isinstance(self.source, Weights):
+            return Outcome(), self.source
+        outcome, weights = self.source.run(engine)
+        made = Provenance(method=self.job.method, pretrain_data=self.job.pretrain_data, pretrained=self.pretrained)
+        return outcome, replace(weights, provenance=made)
 
     def estimate_seconds(self, engine: Engine) -> float:
-        return self.pretraining.project(engine, 2, 1)["pretrain_seconds"] if self.pretraining.trains else 0
+        pretraining = self.pretraining
+        return pretraining.project(engine, 2, 1)["pretrain_seconds"] if pretraining and pretraining.trains else 0
+
+
+def stage(job: Job) -> str:
+    return job.protocol or ("import" if CHECKPOINT in job.settings else "pretraining")
+
+
+def preset_differences(preset: Preset) -> list[str]:
+    return [] if preset == "paper" else [f"{preset} preset"]
 
 
 def pretraining_origin(
@@ -65,8 +85,10 @@ def pretraining_origin(
     if count < 2:
         raise HarnessError(f"Pretraining needs two or more training shapes, and {shapes.name} has {count}.")
     settings, network, changes = subject.settings(preset, overrides, count)
-    network = network.for_segmentation() if per_point else network
-    differences = [] if preset == "paper" else [f"{preset} preset"]
+    network = network.for_segmentation() if per_point and subject.network is None else network
+    differences = preset_differences(preset)
+    if subject.network not in (None, subject.backbone.defaults(preset)):
+        differences.append("the backbone settings of an imported checkpoint")
     differences += [*shapes.differences, *subject.method.departures(settings), *describe_changes(changes)]
     if isinstance(settings, TrainingSettings) and settings.batch_size > count:
         settings = settings.replace(batch_size=count)

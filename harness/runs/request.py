@@ -32,6 +32,8 @@ class Request:
     method: Names | None = None
     protocol: Names = "linear-probe"
     backbone: Names | None = None
+    checkpoint: Path | None = None
+    name: str | None = None
     dataset: Source | Sequence[Source] | None = None
     pretrain_data: Source | None = None
     data: Path | None = None
@@ -49,7 +51,14 @@ class Request:
         for option, count in (("--seeds", self.seeds), ("--pretrain-seeds", self.pretrain_seeds)):
             if count is not None and not 1 <= count <= MOST_SEEDS:
                 raise HarnessError(f"{option} must be between 1 and {MOST_SEEDS:,}, not {count}.")
+        if self.name is not None and self.checkpoint is None:
+            raise HarnessError("--name is the name to score a --checkpoint under. Add one, or leave it out.")
         if not listed(self.method):
-            raise HarnessError(f"Name a --method. Choose from: {', '.join(discover('method'))}, all.")
+            if self.checkpoint is None:
+                methods = ", ".join(discover("method"))
+                raise HarnessError(f"Name a --method or a --checkpoint. Choose a method from: {methods}, all.")
+            if self.pretrain_seeds > 1 or self.pretrain_data is not None:
+                option = "--pretrain-seeds" if self.pretrain_seeds > 1 else "--pretrain-data"
+                raise HarnessError(f"A checkpoint is already pretrained. Leave out {option}, or add a --method.")
         if not listed(self.protocol):
             raise HarnessError(f"Name a --protocol. Choose from: {', '.join(discover('protocol'))}, all.")

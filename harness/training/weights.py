@@ -1,11 +1,14 @@
 """A backbone's weights with its settings, in memory and as a safetensors file."""
 
 import json
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
+from pydantic import BaseModel
 from torch import Tensor, nn
 
 from harness.contracts.backbone import Backbone, BackboneSettings
@@ -16,8 +19,37 @@ from harness.files import write_atomically
 FORMAT_VERSION = 1
 
 
+class DamagedWeightsError(HarnessError):
+    """A weights file cannot be read, so the job that made it counts as not done."""
+
+
+class Provenance(BaseModel, frozen=True):
+    """What a weights file says of itself once it has left its results folder."""
+
+    method: str = ""
+    pretrain_data: str = "unknown"
+    pretrained: bool = True
+    labelled: bool = False  # whether labels have trained the backbone
+
+
 def snapshot(model: nn.Module) -> dict[str, Tensor]:
     return {key: value.detach().cpu().contiguous().clone() for key, value in model.state_dict().items()}
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    total = 0
+    for key in sorted(tensors):
+        total = zlib.crc32(tensors[key].reshape(-1).view(torch.uint8).numpy().data, total)
+    return f"{total:08x}"
+
+
+def is_weights_file(path: Path) -> bool:
+    """Whether a safetensors file is ours, going by its header."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return {"format_version", "backbone", "settings"} <= set(file.metadata() or {})
+    except safetensors.SafetensorError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -26,10 +58,12 @@ class Weights:
     settings: BackboneSettings
     state: dict[str, Tensor]
     head: dict[str, Tensor] = field(default_factory=dict)  # of a fine-tuned classifier
+    provenance: Provenance = field(default_factory=Provenance)
 
     @classmethod
     def of(cls, backbone: Backbone, head: nn.Module | None = None) -> "Weights":
-        return cls(type(backbone), backbone.settings, snapshot(backbone), {} if head is None else snapshot(head))
+        head_state, provenance = {} if head is None else snapshot(head), Provenance(labelled=head is not None)
+        return cls(type(backbone), backbone.settings, snapshot(backbone), head_state, provenance)
 
     def build(self, **changes: Any) -> Backbone:
         """A fresh copy. `changes` are to settings that keep the weights' shapes, such as dropout."""
@@ -44,6 +78,8 @@ class Weights:
             "format_version": str(FORMAT_VERSION),
             "backbone": self.backbone.name,
             "settings": self.settings.model_dump_json(),
+            "provenance": self.provenance.model_dump_json(),
+            "crc32": _checksum(tensors),
         }
         write_atomically(path, safetensors.torch.save(tensors, metadata))
 
@@ -54,16 +90,19 @@ class Weights:
             with safetensors.safe_open(path, "pt") as file:
                 metadata = file.metadata() or {}
                 tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118  it is not a dict
-            version, name, settings = int(metadata["format_version"]), metadata["backbone"], metadata["settings"]
-        except (safetensors.SafetensorError, KeyError) as error:
-            raise HarnessError(f"{path} is damaged or is not a weights file of this harness ({error}).") from error
-        if version > FORMAT_VERSION:
-            raise HarnessError(f"{path} was written by a newer pointssl-bench. Upgrade to read it.")
-        backbone = backbone or find("backbone", name).load(Backbone)
+            if int(metadata["format_version"]) > FORMAT_VERSION:
+                raise HarnessError(f"{path} was written by a newer pointssl-bench. Upgrade to read it.")
+            if "crc32" in metadata and metadata["crc32"] != _checksum(tensors):
+                raise ValueError("the checksum differs")
+            backbone = backbone or find("backbone", metadata["backbone"]).load(Backbone)
+            settings = backbone.defaults("paper").replace(**json.loads(metadata["settings"]))
+            provenance = Provenance.model_validate_json(metadata.get("provenance", "{}"))
+        except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
+            raise DamagedWeightsError(
+                f"{path} is damaged. Copy it again, or repeat the `run` that made it, which redoes the job."
+            ) from error
 
         def under(prefix: str) -> dict[str, Tensor]:
             return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
 
-        return cls(
-            backbone, backbone.defaults("paper").replace(**json.loads(settings)), under("backbone."), under("head.")
-        )
+        return cls(backbone, settings, under("backbone."), under("head."), provenance)

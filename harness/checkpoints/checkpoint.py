@@ -1,0 +1,102 @@
+"""A checkpoint of any supported layout, as the weights of one of our backbones."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from harness.checkpoints.conversion import checked, shapes_of, translated
+from harness.checkpoints.layouts import recognise
+from harness.checkpoints.reading import check_file, is_safetensors, read_tensors
+from harness.checkpoints.refusal import RefusedError, some
+from harness.contracts.backbone import Backbone, BackboneSettings
+from harness.errors import HarnessError
+from harness.runs.overrides import describe_changes
+from harness.training.weights import Weights, is_weights_file
+
+OWN_LAYOUT = "pointssl-bench"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    layout: str
+    found: Weights  # with the source's settings; `weights` gives those to use
+    left_out: tuple[str, ...]  # the modules that are no part of the backbone
+    reset: tuple[str, ...]  # the BatchNorm statistics that held a NaN
+
+    def weights(self, changes: Mapping[str, Any]) -> Weights:
+        """With a user's changes to the settings that the weights do not fix."""
+        backbone, source = self.found.backbone, self.found.settings
+        try:
+            settings = source.override(changes, "backbone.") if changes else source.replace()
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise HarnessError(
+                f"{self.path} has an unusual size: {reason}. Give the value it was trained with: --set backbone.KEY=N."
+            ) from None
+        shapes = shapes_of(backbone, source)
+        changed = {key: value for key, value in settings if value != getattr(source, key)}
+        for key, value in changed.items():
+            if shapes_of(backbone, source.model_copy(update={key: value})) != shapes:
+                raise HarnessError(
+                    f"backbone.{key}={changes[key]} would change the shapes of the weights. "
+                    f"Leave it out: {self.path} has {key}={getattr(source, key)}."
+                )
+        return replace(self.found, settings=settings, head={})
+
+    def description(self, settings: BackboneSettings) -> list[str]:
+        values = ", ".join(describe_changes(settings.model_dump(mode="json")))
+        lines = [
+            f"Checkpoint {self.path} ({self.layout}), at its own size.",
+            f"  {self.found.backbone.name}: {values}",
+            "  To change a setting that the weights do not fix: --set backbone.KEY=VALUE",
+        ]
+        return [*lines, f"  Left out, as no part of the backbone: {some(self.left_out)}"] if self.left_out else lines
+
+    def repairs(self) -> list[str]:
+        return [f"BatchNorm statistics with NaN were reset: {some(self.reset)}"] if self.reset else []
+
+    def differences(self) -> list[str]:
+        labelled = ["the weights were already trained on labels"] if self.found.provenance.labelled else []
+        return [f"imported weights ({self.layout})", *labelled, *self.repairs()]
+
+
+def _own(path: Path) -> Checkpoint:
+    stored = Weights.load(path)
+    weights, reset = checked(stored, lambda key: f"backbone.{key}")
+    return Checkpoint(path, OWN_LAYOUT, weights, ("head",) if stored.head else (), tuple(reset))
+
+
+def _foreign(path: Path) -> Checkpoint:
+    tensors = read_tensors(path)
+    translation = recognise(tensors)
+    weights, reset = checked(translated(tensors, translation), translation.their_key)
+    unused = (key.removeprefix(translation.prefix) for key in tensors if not translation.our_key(key))
+    left_out = tuple(dict.fromkeys(key.partition(".")[0] for key in unused))
+    return Checkpoint(path, translation.layout.name, weights, left_out, tuple(reset))
+
+
+def read_checkpoint(path: str | Path) -> Checkpoint:
+    path = Path(path).expanduser()
+    try:
+        check_file(path)
+        return _own(path) if is_safetensors(path) and is_weights_file(path) else _foreign(path)
+    except RefusedError as error:
+        raise HarnessError(f"{path} {error}.") from error
+    except OSError as error:
+        raise HarnessError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def load_backbone(path: str | Path, **settings: Any) -> Backbone:
+    """The backbone in a checkpoint of any supported layout, on the CPU and in evaluation mode.
+
+    It maps clouds (B, N, 3) to features. `settings` change what weights cannot reveal, such as `k=40`.
+    """
+    checkpoint = read_checkpoint(path)
+    for repair in checkpoint.repairs():
+        warnings.warn(f"{checkpoint.path}: {repair}", stacklevel=2)
+    return checkpoint.weights(settings).build().eval()

@@ -1,0 +1,122 @@
+"""Recognises a checkpoint from its keys, and says which of our keys each one is. The facts are in layouts.toml."""
+
+import re
+import tomllib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from harness.checkpoints.refusal import RefusedError, some
+
+BLOCK_NUMBER = "#"
+
+
+class _Recognisable(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    marks: list[str] = []  # wildcards, each of which some key must match
+    refusal: str = ""  # why it cannot be loaded; follows the file's name
+    unused: list[str] = []  # wildcards of the keys that are no part of the backbone
+
+    def fits(self, keys: Collection[str]) -> bool:
+        return all(any(fnmatchcase(key, mark) for key in keys) for mark in self.marks)
+
+    def leaves_out(self, key: str) -> bool:
+        return any(fnmatchcase(key, wildcard) for wildcard in self.unused)
+
+
+class Network(_Recognisable):
+    """One backbone under other names. Its keys are read without the layout's prefix."""
+
+    backbone: str = ""
+    modules: dict[str, list[str]] = {}  # our name, and all those under which the same module is stored
+    sizes: dict[str, str] = {}  # settings that are the length of one of our tensors
+    switches: dict[str, str] = {}  # settings that are on where one of our tensors is present
+    repeats: str = ""  # the setting that counts the numbered blocks
+    fixed: dict[str, Any] = {}  # settings that the names reveal
+
+
+class Layout(_Recognisable):
+    """What one training script saves."""
+
+    name: str
+    method: str = ""  # whose published figures these weights may be compared with
+    labelled: bool = False  # whether the script trains on labels
+    prefixes: list[str] = [""]
+    networks: list[str] = []
+    places: dict[str, list[str]] = {}  # what each {place} in the network's names stands for
+    settings: dict[str, Any] = {}  # the script's values, where weights cannot reveal them and our defaults differ
+
+
+_FACTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+NETWORKS = {name: Network(**facts) for name, facts in _FACTS["networks"].items()}
+LAYOUTS = [Layout(**facts) for facts in _FACTS["layouts"]]
+
+
+def _numbered(key: str) -> tuple[str, str]:
+    """The key with its first number replaced by `BLOCK_NUMBER`, and that number."""
+    found = re.search(r"(?<=\.)\d+(?=\.)", key)
+    return (key[: found.start()] + BLOCK_NUMBER + key[found.end() :], found[0]) if found else (key, "")
+
+
+def _rename(key: str, modules: dict[str, list[str]]) -> list[str]:
+    for general, number in ((key, ""), _numbered(key)):
+        module, _, tensor = general.rpartition(".")
+        if module in modules:
+            return [f"{name.replace(BLOCK_NUMBER, number)}.{tensor}" for name in modules[module]]
+    return []
+
+
+@dataclass(frozen=True)
+class Translation:
+    layout: Layout
+    network: Network
+    prefix: str
+
+    @cached_property
+    def _theirs(self) -> dict[str, list[str]]:
+        def placed(name: str) -> list[str]:
+            place, _, rest = name.removeprefix("{").partition("}")
+            return [start + rest for start in self.layout.places[place]] if name.startswith("{") else [name]
+
+        return {
+            ours: [self.prefix + full for name in names for full in placed(name)]
+            for ours, names in self.network.modules.items()
+        }
+
+    @cached_property
+    def _ours(self) -> dict[str, list[str]]:
+        return {name: [ours] for ours, names in self._theirs.items() for name in names}
+
+    def our_key(self, key: str) -> str | None:
+        """None for a key outside the backbone."""
+        return next(iter(_rename(key, self._ours)), None)
+
+    def their_key(self, key: str) -> str:
+        return _rename(key, self._theirs)[0]
+
+    def leaves_out(self, key: str) -> bool:
+        return self.layout.leaves_out(key) or self.network.leaves_out(key.removeprefix(self.prefix))
+
+    def blocks(self, our_keys: Iterable[str]) -> int:
+        numbered = (_numbered(key) for key in our_keys)
+        return len({number for key, number in numbered if key.rpartition(".")[0] in self.network.modules} - {""})
+
+
+def recognise(keys: Collection[str]) -> Translation:
+    layout = next(layout for layout in LAYOUTS if layout.fits(keys))  # the last has no marks
+    if layout.refusal:
+        raise RefusedError(layout.refusal)
+    for prefix in layout.prefixes:
+        inner = [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]
+        for network in (NETWORKS[name] for name in layout.networks):
+            if network.fits(inner):
+                if network.refusal:
+                    raise RefusedError(network.refusal)
+                return Translation(layout, network, prefix)
+    raise RefusedError(f"is in none of the layouts that docs/checkpoints.md lists. Its keys are {some(keys)}")
