@@ -3,16 +3,22 @@
 import json
 import re
 import zlib
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from harness.checkpoints.layouts import recognise
+
 DATA = Path(__file__).with_name("data")
 
 
 class Case:
-    """`prefix` picks a second set of arrays. `renames` are regular expressions from official keys to ours."""
+    """`prefix` picks a second set of arrays.
+
+    The checkpoint loader names the backbone's keys. `renames` are regular expressions from the others to ours.
+    """
 
     def __init__(self, name, dtype=torch.float64, renames=(), prefix=""):
         self.description = json.loads((DATA / f"{name}.json").read_text())
@@ -34,8 +40,14 @@ class Case:
                 state[key] = torch.from_numpy(_generated(key, shape).astype(np.float32))
         return state
 
+    @cached_property
+    def translation(self):
+        return recognise(self.description["keys"])
+
     def our_key(self, key):
         """None for a tensor that the model does without."""
+        if in_backbone := self.translation.our_key(key):
+            key = f"backbone.{in_backbone}"
         for pattern, replacement in self.renames:
             if replacement is None and re.match(pattern, key):
                 return None

@@ -14,33 +14,14 @@ sizes = pytest.mark.parametrize(
     ("dtype", "prefix"), [(torch.float64, ""), (torch.float32, "small_")], ids=["full", "small"]
 )
 
-
-def blocks(*ours):
-    renames = [rename for i, name in enumerate(ours, 1) for rename in dense(f"conv{i}(\\.0)?", f"bn{i}", name)]
-    return [(r"conv\d+\.1\.", None), *renames]
-
-
-POINTNET = [
-    *blocks(*(f"backbone.layers.{i}" for i in range(4)), "backbone.fuse"),
-    *dense("linear1", "bn6", "head.0"),
-    ("^linear2", "head.2"),
-]
-CLASSIFIER = [
-    *blocks(*(f"backbone.edges.{i}.first" for i in range(4)), "backbone.fuse"),
-    *dense("linear1", "bn6", "head.0"),
-    *dense("linear2", "bn7", "head.2"),
-    ("^linear3", "head.4"),
-]
-TRUNK = ["edges.0.first", "edges.0.second", "edges.1.first", "edges.1.second", "edges.2.first", "fuse"]
+POINTNET = [*dense("linear1", "bn6", "head.0"), ("^linear2", "head.2")]
+CLASSIFIER = [*dense("linear1", "bn6", "head.0"), *dense("linear2", "bn7", "head.2"), ("^linear3", "head.4")]
 SEGMENTER = [
-    (r"transform_net\.conv[12]\.1\.", None),
-    *dense("transform_net.conv1.0", "transform_net.bn1", "backbone.alignment.edge.first"),
-    *dense("transform_net.conv2.0", "transform_net.bn2", "backbone.alignment.edge.second"),
-    *dense("transform_net.conv3.0", "transform_net.conv3.1", "backbone.alignment.fuse"),
-    *dense("transform_net.linear1", "transform_net.bn3", "backbone.alignment.mlp.0"),
-    *dense("transform_net.linear2", "transform_net.bn4", "backbone.alignment.mlp.1"),
-    ("transform_net.transform", "backbone.alignment.out"),
-    *blocks(*(f"backbone.{name}" for name in TRUNK), "category", "join", "head.1", "head.3"),
+    (r"conv\d+\.1\.", None),
+    *dense("conv7.0", "bn7", "category"),
+    *dense("conv8.0", "bn8", "join"),
+    *dense("conv9.0", "bn9", "head.1"),
+    *dense("conv10.0", "bn10", "head.3"),
     ("^conv11", "head.4"),
     ("^", "segmenter."),
 ]

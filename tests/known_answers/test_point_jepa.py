@@ -12,19 +12,9 @@ pytestmark = pytest.mark.usefixtures("formulation")
 both_precisions = pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
 
 NETWORK = TransformerSettings(random_start=False)
-BACKBONE = [
-    (r"^tokenizer\.embedding\.encoder\.", ""),
-    *dense("first_conv.0", "first_conv.1", "backbone.embedding.first"),
-    *dense("second_conv.0", "second_conv.1", "backbone.embedding.mix"),
-    ("^first_conv.3", "backbone.embedding.widen"),
-    ("^second_conv.3", "backbone.embedding.out"),
-    ("^positional_encoding", "backbone.position"),
-    ("^(student|encoder)", "backbone.encoder"),
-    (r"\.(attn|mlp)\.", "."),
-]
 PRETRAINING = [
-    (r"mask_token|teacher\.(online_model|step|initted)|predictor\.predictor_norm", None),
-    *BACKBONE,
+    (r"mask_token|teacher\.(step|initted)|predictor\.predictor_norm", None),
+    (r"\.(attn|mlp)\.", "."),
     ("ema_model", "model"),
     ("predictor_embed", "embed"),
     ("predictor_proj", "project"),
@@ -32,13 +22,11 @@ PRETRAINING = [
     (r"predictor\.predictor\.", "predictor.encoder."),
 ]
 CLASSIFIER = [
-    *BACKBONE,
     *dense("cls_head.0", "cls_head.1", "head.0"),
     *dense("cls_head.4", "cls_head.5", "head.2"),
     ("cls_head.8", "head.4"),
 ]
 SEGMENTER = [
-    *BACKBONE,
     *dense("label_embedding.0", "label_embedding.1", "category"),
     *dense("upsampling.mlp_convs.0", "upsampling.mlp_bns.0", "spread"),
     *dense("upsampling.mlp_convs.1", "upsampling.mlp_bns.1", "refine"),
