@@ -8,6 +8,7 @@ from harness.geometry import gather, knn, neighbour_max
 from harness.layers.batch_norm import activate, fold
 from harness.layers.dense import Dense
 from harness.layers.edge_moments import edge_moments
+from harness.precision import at_least_float32, full_precision
 
 SLOPE = 0.2
 
@@ -28,9 +29,11 @@ class EdgeConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         neighbours = knn(x, x, self.k)
         for_offset, for_point = self.first.linear.weight.chunk(2, 1)
-        u, v = F.linear(x, for_offset), F.linear(x, for_point - for_offset)
+        with full_precision(x):  # in 16 bits uⱼ + vᵢ would lose the small offset xⱼ − xᵢ
+            x = at_least_float32(x)
+            u, v = F.linear(x, for_offset), F.linear(x, for_point - for_offset)
         scale, shift = fold(self.first.norm, neighbours.numel(), lambda: edge_moments(u, v, neighbours))
-        u, v = (u * scale).to(u.dtype), torch.addcmul(shift, v, scale).to(v.dtype)
+        u, v = u * scale, torch.addcmul(shift, v, scale)
         if self.second is None:
             return activate(neighbour_max(u, neighbours) + v, SLOPE)
         return self.second.then_max(activate(gather(u, neighbours) + v[:, :, None], SLOPE))
