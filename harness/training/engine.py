@@ -58,6 +58,7 @@ class Engine:
             if self.device.index is not None:
                 torch.cuda.set_device(self.device)
             torch.cuda.reset_peak_memory_stats(self.device)
+            torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention builds a plan for each new length
         elif _GLIBC:
             # By default every large tensor is mapped afresh, and faulting its pages in costs more than filling them.
             _GLIBC.mallopt(_M_MMAP_MAX, 0)

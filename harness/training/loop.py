@@ -45,7 +45,10 @@ def _optimiser(model: nn.Module, settings: TrainingSettings) -> torch.optim.Opti
         (decayed if decays else undecayed).append(parameter)
     groups = [{"params": decayed, "weight_decay": settings.weight_decay}, {"params": undecayed, "weight_decay": 0}]
     if settings.optimiser == "sgd":
-        return torch.optim.SGD(groups, settings.lr, momentum=0.9, fused=True)
+        sgd = torch.optim.SGD(groups, settings.lr, momentum=0.9, fused=True)
+        # Fused SGD fills these on its first step only, which loss scaling can skip and frozen parameters miss.
+        sgd.state.update({p: {"momentum_buffer": torch.zeros_like(p)} for p in model.parameters()})
+        return sgd
     return (torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam)(groups, settings.lr, fused=True)
 
 
@@ -117,6 +120,8 @@ class Trainer:
     def _compile(self) -> float:
         # Each head size and each freezing of the encoder is one more graph of the same function.
         torch._dynamo.config.recompile_limit = 64
+        # Otherwise the backward pass is traced under autocast, and float32 regions get 16-bit gradients.
+        torch._functorch.config.backward_pass_autocast = "off"
         fixed = self.objective.fixed_shapes
         mode = "reduce-overhead" if fixed and self.engine.device.type == "cuda" else "default"
         self.compute = torch.compile(self.objective, mode=mode, dynamic=False if fixed else None)
