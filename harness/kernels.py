@@ -7,6 +7,7 @@ from typing import Any
 import numba
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 # A chunk of this many elements stays in cache between the operations that write and read it.
 CHUNK_ELEMENTS = 2**20
@@ -22,6 +23,16 @@ def runs_on_cpu_kernels(x: Tensor) -> bool:
 def per_chunk(elements_each: int) -> int:
     """How many items of this size make one chunk; at least one for each thread."""
     return max(torch.get_num_threads(), CHUNK_ELEMENTS // elements_each)
+
+
+def keeping_only_input(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """function(x), for cheap steps that end in a matrix product. Backward redoes the steps, but not the product.
+
+    This is for large activations on the CPU. On a GPU the compiler makes such choices.
+    """
+    if runs_on_cpu_kernels(x) and x.requires_grad and torch.is_grad_enabled() and x.numel() >= CHUNK_ELEMENTS // 4:
+        return checkpoint(function, x, use_reentrant=False)
+    return function(x)
 
 
 def kernel(function: Callable[..., None], fastmath: bool = False) -> Callable[..., None]:

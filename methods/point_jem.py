@@ -141,7 +141,7 @@ class PointJEM(Method):
         if backbone == "transformer":  # not in the paper; transformers need these to train
             settings = settings.replace(optimiser="adamw", weight_decay=0.05, warmup=0.05)
         if preset == "small":
-            return settings.replace(epochs={"pointnet": 30, "transformer": 30}.get(backbone, 20))
+            return settings.replace(epochs=12)
         return settings.replace(epochs=12, code_width=128, units=8) if preset == "demo" else settings
 
     def inputs(self, clouds: Tensor) -> tuple[Tensor, ...]:

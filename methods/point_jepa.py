@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
+from torch.fx.experimental.sym_node import DynamicInt
 
 from harness import Method, Preset
 from harness.backbones.transformer import PointTransformer
@@ -116,7 +117,7 @@ class PointJEPA(Method):
         short = paper.replace(rotate=False, predictor_dropout=0, predictor_attention_dropout=0, predictor_drop_path=0)
         return {
             "paper": paper,
-            "small": short.replace(epochs=70, batch_size=64, predictor_width=48, predictor_depth=3, predictor_heads=3),
+            "small": short.replace(epochs=50, batch_size=64, predictor_width=48, predictor_depth=3, predictor_heads=3),
             "demo": short.replace(epochs=40, batch_size=32, predictor_width=24, predictor_depth=2, predictor_heads=2),
         }[preset]
 
@@ -147,7 +148,9 @@ class PointJEPA(Method):
         context_first = torch.cat([context, positions_outside(context, centres.shape[1])])
         centres = gather(centres, sequence[:, to_device(context_first, points.device)])
         targets = to_device(context_first.argsort()[targets], points.device)
-        return self.backbone.patches(points, centres), centres, targets, len(context)
+        # Told that both lengths vary, torch.compile builds one graph instead of up to three.
+        torch._dynamo.maybe_mark_dynamic(targets, 1)
+        return self.backbone.patches(points, centres), centres, targets, DynamicInt(len(context))
 
     def predict(self, patches: Tensor, centres: Tensor, targets: Tensor, visible: int) -> tuple[Tensor, Tensor]:
         """The predictor's and the teacher's features of the targets."""

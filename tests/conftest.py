@@ -23,7 +23,7 @@ def isolated_user_folders(monkeypatch, tmp_path_factory):
     monkeypatch.delenv("HARNESS_DATA", raising=False)
     home = tmp_path_factory.mktemp("user")
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+    monkeypatch.setenv("HARNESS_CACHE", str(home / "cache"))
 
 
 @pytest.fixture(params=["kernels", "dense"])

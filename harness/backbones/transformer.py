@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from harness.contracts.backbone import Backbone, BackboneSettings, shortened
 from harness.contracts.recipes import ProbeRecipe, Purpose, Recipe
 from harness.geometry import farthest_points, gather, interpolate, knn
+from harness.kernels import keeping_only_input
 from harness.layers.attention import Encoder, position_mlp, rising, standardise
 from harness.layers.dense import Dense
 from harness.layers.dropout import Dropout
@@ -155,11 +156,13 @@ class TokenSegmenter(nn.Module):
         backbone = self.backbone
         centres = backbone.centres(points)
         tokens = backbone.embedding(backbone.patches(points, centres))
-        states = list(backbone.encoder.hidden_states(tokens, backbone.position(centres)))
-        tokens = torch.stack([standardise(states[block]) for block in self.read_blocks]).mean(0)
+        states = enumerate(backbone.encoder.hidden_states(tokens, backbone.position(centres)))
+        tokens = torch.stack([standardise(state) for block, state in states if block in self.read_blocks]).mean(0)
         # Interpolation is linear, so the layer that follows it can be applied to the few tokens instead.
         for_point, for_token = self.spread.linear.weight[:, :3], self.spread.linear.weight[:, 3:]
         spread = interpolate(points, centres, F.linear(tokens, for_token), backbone.settings.interpolation_eps)
         local = self.refine(self.spread.finish(F.linear(points, for_point).add_(spread)))
         per_cloud = torch.cat([max_and_mean(tokens), self.category(category)], 1)
-        return self.head(self.join.on_concatenation(per_cloud, local, cloud_first=False))
+        dropout, narrow, out = self.head
+        joined = self.join.on_concatenation(per_cloud, local, cloud_first=False)
+        return out(narrow.finish(keeping_only_input(lambda x: narrow.linear(dropout(x)), joined)))

@@ -1,12 +1,13 @@
 """Pre-norm transformer blocks."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from harness.kernels import runs_on_cpu_kernels
+from harness.kernels import keeping_only_input, runs_on_cpu_kernels
 from harness.layers.dropout import Dropout
 
 Rows = Tensor | slice | None
@@ -21,6 +22,19 @@ def standardise(tokens: Tensor) -> Tensor:
     return F.layer_norm(tokens, tokens.shape[-1:])
 
 
+class _AddToRows(torch.autograd.Function):
+    """`index_add`, which in torch keeps the added rows for its backward pass without reading them."""
+
+    @staticmethod
+    def forward(ctx: Any, stream: Tensor, rows: Tensor, added: Tensor, gain: float) -> Tensor:
+        ctx.rows, ctx.gain = rows, gain
+        return stream.index_add(0, rows, added, alpha=gain)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor, None]:
+        return gradient, None, gradient.index_select(0, ctx.rows).mul_(ctx.gain), None
+
+
 class Block(nn.Module):
     def __init__(
         self, width: int, heads: int, drop_path: float, dropout: float, attention_dropout: float, qkv_bias: bool
@@ -33,7 +47,8 @@ class Block(nn.Module):
         self.dropout, self.attention_dropout = Dropout(dropout), Dropout(attention_dropout)
 
     def attend(self, x: Tensor, rows: Rows) -> Tensor:
-        q, k, v = (t.transpose(1, 2) for t in self.qkv(self.norm1(x)).unflatten(2, (3, self.heads, -1)).unbind(2))
+        qkv = keeping_only_input(lambda x: self.qkv(self.norm1(x)), x)
+        q, k, v = (t.transpose(1, 2) for t in qkv.unflatten(2, (3, self.heads, -1)).unbind(2))
         q = q if rows is None else q[:, :, rows]
         rate = self.attention_dropout.p if self.training else 0.0
         if rate and runs_on_cpu_kernels(x):  # the CPU's fused attention has no dropout
@@ -43,7 +58,8 @@ class Block(nn.Module):
         return self.dropout(self.proj(mixed.transpose(1, 2).flatten(2)))
 
     def mlp(self, x: Tensor) -> Tensor:
-        return self.dropout(self.fc2(self.dropout(F.gelu(self.fc1(self.norm2(x))))))
+        hidden = keeping_only_input(lambda x: self.fc1(self.norm2(x)), x)
+        return self.dropout(keeping_only_input(lambda hidden: self.fc2(self.dropout(F.gelu(hidden))), hidden))
 
     def add_branch(self, stream: Tensor, branch: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """stream + branch(x), under drop path. The CPU does not compute the dropped clouds."""
@@ -53,7 +69,7 @@ class Block(nn.Module):
         if not runs_on_cpu_kernels(x):
             return stream + branch(x) * (survives * gain)[:, None, None]
         survivors = survives.nonzero()[:, 0]
-        return stream.index_add(0, survivors, branch(x.index_select(0, survivors)), alpha=gain)
+        return _AddToRows.apply(stream, survivors, branch(x.index_select(0, survivors)), gain)
 
     def forward(self, x: Tensor, rows: Rows = None) -> Tensor:
         """With `rows`, only those tokens' outputs are computed."""

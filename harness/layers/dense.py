@@ -46,4 +46,6 @@ class Dense(nn.Module):
         boundary = (per_cloud if cloud_first else per_point).shape[-1]
         first, second = self.linear.weight[:, :boundary], self.linear.weight[:, boundary:]
         for_cloud, for_point = (first, second) if cloud_first else (second, first)
-        return self.finish(F.linear(per_point, for_point) + F.linear(per_cloud, for_cloud, self.linear.bias)[:, None])
+        return self.finish(
+            F.linear(per_point, for_point).add_(F.linear(per_cloud, for_cloud, self.linear.bias)[:, None])
+        )

@@ -4,10 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from harness.kernels import per_chunk, runs_on_cpu_kernels
 from harness.layers.batch_norm import fold, linear_moments
 from harness.layers.dense import Dense
-from harness.layers.pooling import linear_max
+from harness.layers.pooling import linear_max, two_layer_max
 from harness.precision import at_least_float32
 
 
@@ -40,17 +39,12 @@ class PatchEmbedding(nn.Module):
 
         scale, shift = fold(self.mix.norm, h.numel() // h.shape[-1], moments)
         weight, offset = weight * scale[:, None], torch.addcmul(shift, offset, scale)
+
+        def tokens(some: slice) -> Tensor:
+            return two_layer_max(h[:, some], offset[:, some], weight, self.out.weight) + self.out.bias
+
         if trained is None:
-            return self._tokens(h, offset, weight)
+            return tokens(slice(None))
         with torch.no_grad():
-            untrained = self._tokens(h[:, trained:], offset[:, trained:], weight)
-        return torch.cat([self._tokens(h[:, :trained], offset[:, :trained], weight), untrained], 1)
-
-    def _tokens(self, h: Tensor, offset: Tensor, weight: Tensor) -> Tensor:
-        def tokens(h: Tensor, offset: Tensor) -> Tensor:
-            return linear_max(F.linear(h, weight).add_(offset[:, :, None]).relu_(), self.out.weight)
-
-        if not runs_on_cpu_kernels(h):
-            return tokens(h, offset) + self.out.bias
-        clouds = per_chunk(h.shape[1] * h.shape[2] * len(weight))
-        return torch.cat(list(map(tokens, h.split(clouds), offset.split(clouds)))) + self.out.bias
+            untrained = tokens(slice(trained, None))
+        return torch.cat([tokens(slice(trained)), untrained], 1)
