@@ -49,7 +49,7 @@ class Block(nn.Module):
     def attend(self, x: Tensor, rows: Rows) -> Tensor:
         qkv = keeping_only_input(lambda x: self.qkv(self.norm1(x)), x)
         q, k, v = (t.transpose(1, 2) for t in qkv.unflatten(2, (3, self.heads, -1)).unbind(2))
-        q = q if rows is None else q[:, :, rows]
+        q = q[:, :, rows] if isinstance(rows, (Tensor, slice)) else q
         rate = self.attention_dropout.p if self.training else 0.0
         if rate and runs_on_cpu_kernels(x):  # the CPU's fused attention has no dropout
             mixed = self.attention_dropout((q * q.shape[-1] ** -0.5 @ k.mT).softmax(-1)) @ v
@@ -73,7 +73,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, rows: Rows = None) -> Tensor:
         """With `rows`, only those tokens' outputs are computed."""
-        x = self.add_branch(x if rows is None else x[:, rows], lambda x: self.attend(x, rows), x)
+        # Not `rows is None`, which makes torch.compile build a graph for each value of a slice's bounds.
+        x = self.add_branch(x[:, rows] if isinstance(rows, (Tensor, slice)) else x, lambda x: self.attend(x, rows), x)
         return self.add_branch(x, self.mlp, x)
 
 
