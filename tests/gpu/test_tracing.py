@@ -1,0 +1,53 @@
+"""Each training step under torch.compile, as `Trainer` sets it up."""
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+from tests.gpu.steps import (
+    as_vector,
+    assert_same_pass,
+    compiled,
+    every_job,
+    take_steps,
+    trainer_for,
+    without_random_layers,
+)
+
+pytestmark = pytest.mark.usefixtures("dense_form", "no_compiled_code")
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """Traces forward and backward without generating code, refuses any graph break, and counts the graphs."""
+    counter, compile = CompileCounterWithBackend("aot_eager"), torch.compile
+    monkeypatch.setattr(
+        torch, "compile", lambda model, mode, dynamic: compile(model, backend=counter, fullgraph=True, dynamic=dynamic)
+    )
+    return counter
+
+
+@every_job
+@pytest.mark.parametrize("precision", ["bfloat16", pytest.param("float32", marks=pytest.mark.slow)])
+def test_one_graph_serves_all_steps_and_seeds_and_equals_eager(graphs, job, precision):
+    for seed in (0, 1):
+        traced, eager = (
+            compiled(trainer_for(job, precision, "always", seed=seed)),
+            trainer_for(job, precision, seed=seed),
+        )
+        # With symbolic sizes some sums are taken in another order, which 16 bits show.
+        exact = traced.objective.fixed_shapes or precision == "float32"
+        assert_same_pass(traced, eager, 1e-4 if exact else 1e-2, seed)
+        torch.testing.assert_close(as_vector(traced.objective.buffers()), as_vector(eager.objective.buffers()))
+    assert take_steps(traced, 3 if traced.objective.fixed_shapes else 30).isfinite().all()
+    assert graphs.frame_count == 1
+
+
+@pytest.mark.slow
+@every_job
+def test_inductor_equals_eager(job):
+    traced = compiled(without_random_layers(trainer_for(job, compile="always")))
+    eager = without_random_layers(trainer_for(job))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same_pass(traced, eager, 1e-2)
+        assert take_steps(traced, 10).isfinite().all()
