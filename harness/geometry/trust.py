@@ -24,12 +24,13 @@ def probes(name: str) -> list[tuple[Any, ...]]:
 
     start, neighbours = torch.tensor([0, 37]), draw(2, 21, 9, below=50, dtype=torch.long)
     floats = torch.float32, torch.bfloat16, torch.float16
-    return {
+    arguments: dict[str, list[tuple[Any, ...]]] = {
         "farthest_points": [(draw(2, 2000, 3), 24, start)],
         "greedy_path": [(draw(2, 45, 3), start)],
         "knn": [(draw(2, 3, channels), draw(2, 240, channels), 10) for channels in (3, 48)],
         "neighbour_argmax": [(draw(2, 50, 80, dtype=dtype) - 16, neighbours) for dtype in floats],
-    }[name]
+    }
+    return arguments[name]
 
 
 def _agree(name: str, arguments: tuple[Any, ...], found: Tensor, expected: Tensor) -> bool:

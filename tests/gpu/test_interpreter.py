@@ -8,7 +8,7 @@ import pytest
 
 def test_kernels_equal_the_cpus_under_the_interpreter():
     """In a process of its own, because Triton reads the variable as it is imported."""
-    pytest.importorskip("triton")
+    pytest.importorskip("triton", minversion="3.7")  # the interpreter of 3.6 cannot loop under NumPy 2.4
     command = [
         sys.executable,
         "-m",

@@ -166,26 +166,27 @@ def test_a_bfloat16_pass_stays_near_float32(job):
     assert_near_float32(job, "bfloat16", DEVICE)
 
 
-def compiled_and_eager(job, seed):
+def compiled_and_eager(job, precision, seed):
     traced, eager = (
-        without_random_layers(trainer_for(job, "float32", mode, DEVICE, seed)) for mode in ("always", "never")
+        without_random_layers(trainer_for(job, precision, mode, DEVICE, seed)) for mode in ("always", "never")
     )
     return compiled(traced), eager
 
 
 @pytest.mark.usefixtures("no_compiled_code")
-@pytest.mark.parametrize("job", ["jepa-pretrain", "jem-dgcnn-pretrain"])
-def test_compiled_steps_equal_eager(job):
+@pytest.mark.parametrize(("job", "precision"), [("jepa-pretrain", None), ("jem-dgcnn-pretrain", "float32")])
+def test_compiled_steps_equal_eager(job, precision):
+    """Varying lengths in 16 bits, and CUDA graphs in float32, where rounding changes few neighbours."""
     counters.clear()
     for seed in (0, 1):  # the second has its weights at other addresses than the recorded graph
-        traced, eager = compiled_and_eager(job, seed)
+        traced, eager = compiled_and_eager(job, precision, seed)
         for batch_seed in range(3):
-            assert_same_pass(traced, eager, 2e-2, batch_seed)
+            assert_same_pass(traced, eager, 5e-2, batch_seed)
         statistics, expected = (as_vector(trainer.objective.buffers()) for trainer in (traced, eager))
-        torch.testing.assert_close(statistics, expected, rtol=1e-2, atol=1e-3)
+        torch.testing.assert_close(statistics, expected, rtol=1e-2, atol=1e-2)
     take_steps(traced, 3)
     assert steps_without_waiting(traced, 5).isfinite().all()
-    assert counters["stats"]["unique_graphs"] <= 2
+    assert counters["stats"]["unique_graphs"] == 1
     assert not counters["inductor"]["cudagraph_skips"]
 
 
