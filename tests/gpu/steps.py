@@ -69,7 +69,9 @@ def loss_and_gradient(trainer, seed=0):
 def assert_same_pass(first, second, tolerance, seed=0):
     (loss, gradient), (expected_loss, expected) = loss_and_gradient(first, seed), loss_and_gradient(second, seed)
     assert loss == pytest.approx(expected_loss, rel=tolerance)
-    assert (gradient - expected).norm() / expected.norm() <= tolerance
+    error = ((gradient - expected).norm() / expected.norm()).item()
+    assert error <= tolerance
+    return error
 
 
 def as_vector(tensors):
