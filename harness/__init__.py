@@ -7,15 +7,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from harness.authoring.api import check as check
+    from harness.authoring.scaffold import new_method as new_method
     from harness.checkpoints.checkpoint import load_backbone as load_backbone
+    from harness.contracts.adapter import as_backbone as as_backbone
     from harness.contracts.backbone import Backbone as Backbone
     from harness.contracts.backbone import BackboneSettings as BackboneSettings
     from harness.contracts.method import Method as Method
     from harness.contracts.protocol import Protocol as Protocol
+    from harness.data.in_memory import from_arrays as from_arrays
+    from harness.data.in_memory import from_torch_geometric as from_torch_geometric
     from harness.errors import HarnessError as HarnessError
     from harness.report.api import scores as scores
     from harness.report.api import write_report as write_report
     from harness.runs.api import run as run
+    from harness.runs.bench import bench as bench
+    from harness.runs.curves import curves as curves
+    from harness.runs.describe import available as available
+    from harness.runs.describe import settings_of as settings_of
     from harness.runs.embedding import embed as embed
     from harness.settings import Preset as Preset
     from harness.settings import Settings as Settings
@@ -30,10 +39,19 @@ _MODULES = {
     "Protocol": "contracts.protocol",
     "Settings": "settings",
     "TrainingSettings": "training.settings",
+    "as_backbone": "contracts.adapter",
+    "available": "runs.describe",
+    "bench": "runs.bench",
+    "check": "authoring.api",
+    "curves": "runs.curves",
     "embed": "runs.embedding",
+    "from_arrays": "data.in_memory",
+    "from_torch_geometric": "data.in_memory",
     "load_backbone": "checkpoints.checkpoint",
+    "new_method": "authoring.scaffold",
     "run": "runs.api",
     "scores": "report.api",
+    "settings_of": "runs.describe",
     "write_report": "report.api",
 }
 __all__ = list(_MODULES)

@@ -52,4 +52,4 @@ def kernel(function: Callable[..., None], fastmath: bool = False) -> Callable[..
 
 
 # Without reference counting a helper cannot allocate, but taking a row of an array in it is free.
-helper = numba.njit(cache=True, error_model="numpy", _nrt=False)
+helper = numba.njit(cache=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]

@@ -62,7 +62,8 @@ class FewShot(Finetuning):
         tasks = []
         for way, shot in product(settings.ways, settings.shots):
             name, one = f"{way}-way-{shot}-shot", settings.replace(ways=(way,), shots=(shot,))
-            folds = {f"fold {i}": fold.fingerprint for i in range(PUBLISHED_FOLDS) if (fold := self._published(one, i))}
+            published = [fold for i in range(PUBLISHED_FOLDS) if (fold := self._published(one, i))]
+            folds = {f"fold {i}": fold.fingerprint for i, fold in enumerate(published)}
             if folds and self.setup.seeds > PUBLISHED_FOLDS:
                 raise HarnessError(
                     f"There are only {PUBLISHED_FOLDS} published few-shot folds. "
@@ -73,9 +74,8 @@ class FewShot(Finetuning):
                     f"{name} needs {way} classes with {shot} training and {settings.queries} test shapes"
                 )
                 continue
-            differences = (
-                ("seeded folds, not the published ones",) if self.dataset.name == "modelnet40" and not folds else ()
-            )
+            seeded = ("seeded folds, not the published ones",) if self.dataset.name == "modelnet40" else ()
+            differences = published[0].differences if published else seeded
             tasks.append(self.task(name, one, way * shot, spread="folds", fingerprints=folds, differences=differences))
         return tasks
 

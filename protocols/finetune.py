@@ -21,7 +21,7 @@ class FinetuneSettings(Recipe):
     voting_rounds: NonNegativeInt
     """The `best` reading is the best of these on the test set; `last` is their mean. 0 turns voting off."""
     votes: PositiveInt = 10
-    """Forward passes whose probabilities one round averages."""
+    """Forward passes that one round averages."""
 
 
 class Finetune(Finetuning):
@@ -37,7 +37,7 @@ class Finetune(Finetuning):
         tuning = self.task("no-voting", recipe, len(self.dataset.train))
         if not settings.voting_rounds:
             return [tuning]
-        if not self.setup.backbone_settings.is_random():
+        if not (settings.augmented_votes or self.setup.backbone_settings.replace(**settings.backbone).is_random()):
             self.left_out.append("voting changes nothing, as this backbone's forward pass is not random")
             return [tuning]
         return [tuning, Task("voting", settings, self.setup.seeds, spread="voting seeds", after=tuning)]
@@ -52,11 +52,14 @@ class Finetune(Finetuning):
 
     @torch.no_grad()
     def _round(self, model: Classification, test: Batches, trial: Trial) -> np.ndarray:
-        """Each shape's points are drawn once; the votes differ only in the backbone's own draws. In float32."""
-        predictions = []
-        for batch in test.in_order(evaluation_batch_size(model.recipe, trial.engine)):
-            points = model.view(batch.points)
-            votes = [model.logits(points).softmax(1) for _ in range(trial.task.settings.votes)]
+        """In float32. Unless votes are augmented, they differ only in the backbone's own draws."""
+        predictions, recipe, count = [], model.recipe, trial.task.settings.votes
+        for batch in test.in_order(evaluation_batch_size(recipe, trial.engine)):
+            if recipe.augmented_votes:
+                votes = [model.logits(recipe.for_training(batch.points)) for _ in range(count)]
+            else:
+                points = recipe.for_testing(batch.points)
+                votes = [model.logits(points).softmax(1) for _ in range(count)]
             predictions.append(torch.stack(votes).mean(0).argmax(1))
         return torch.cat(predictions).cpu().numpy()
 

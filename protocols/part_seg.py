@@ -58,8 +58,7 @@ class PartSegmentation(Finetuning):
     def tasks(self, settings: Recipe) -> list[Task]:
         if self.dataset.train.parts is None or len(self.dataset.train) < 2 or not len(self.dataset.test):
             raise UnsupportedError(f"{self.dataset.name} does not have training and test shapes with per-point labels")
-        with torch.device("meta"):  # raises for a backbone that cannot segment
-            self.setup.backbone(self.setup.backbone_settings).segmenter(2, 2)
+        self.setup.backbone(self.setup.backbone_settings).segmenter(2, 2)  # raises for one that cannot segment
         return [self.task("", settings, len(self.dataset.train))]
 
     def model(self, weights: Weights, recipe: Recipe, problem: Dataset) -> Supervised:

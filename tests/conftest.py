@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -31,3 +32,35 @@ def formulation(request, monkeypatch):
     """Runs a test with the CPU's layer kernels, and again in the dense form that accelerators run."""
     if request.param == "dense":
         monkeypatch.setattr("harness.kernels.ENABLED", False)
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """A few demo shapes with classes and parts, in ModelNet40's role."""
+    from harness.data.demo import demo_dataset
+
+    shapes = demo_dataset("demo-parts")
+    train, test = shapes.train[slice(0, 72, 2)], shapes.test[slice(0, 36, 2)]
+    return replace(shapes, name="tiny", train=train, test=test, fingerprint="tiny", benchmark="modelnet40")
+
+
+@pytest.fixture
+def quick(tiny, tmp_path):
+    """`harness.run` on those shapes, with one seed and one epoch of pretraining unless told otherwise."""
+    import harness
+
+    def run(method="point-jem", protocol="linear-probe", settings=None, **options):
+        defaults = {"dataset": tiny, "pretrain_data": tiny, "preset": "demo", "seeds": 1, "device": "cpu"}
+        brief = {} if method == "untrained" else {"epochs": 1}
+        options = defaults | {"results": tmp_path / "results"} | options
+        return harness.run(method, protocol, settings=brief | (settings or {}), **options)
+
+    return run
+
+
+@pytest.fixture
+def records(tmp_path):
+    """Reads the records that `quick` has written."""
+    from harness.runs.store import Store, read_record
+
+    return lambda: [read_record(path) for path in Store(tmp_path / "results").record_paths()]

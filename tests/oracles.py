@@ -1,11 +1,11 @@
-"""Each fused layer as papers write it. Tests hold the fused forms to these, and benchmarks swap them in as the baseline."""
+"""Each fused layer as papers write it: what tests hold it to, and the benchmarks' baseline."""
 
 import torch
 import torch.nn.functional as F
 
 from harness.backbones import dgcnn, transformer
-from harness.geometry import operators, plain
-from harness.layers.attention import Block, standardise
+from harness.geometry import plain
+from harness.layers.attention import Block
 from harness.layers.dense import Dense
 from harness.layers.dropout import Dropout
 from harness.layers.edge_conv import EdgeConv
@@ -66,9 +66,7 @@ def interpolate(points, centres, features, eps):
 def token_segmenter(self, points, category):
     backbone = self.backbone
     centres = backbone.centres(points)
-    tokens = backbone.embedding(backbone.patches(points, centres))
-    states = list(backbone.encoder.hidden_states(tokens, backbone.position(centres)))
-    tokens = sum(standardise(states[i]) for i in self.read_blocks) / len(self.read_blocks)
+    tokens = self.tokens(points, centres)
     spread = interpolate(points, centres, tokens, backbone.settings.interpolation_eps)
     local = self.refine(self.spread(torch.cat([points, spread], 2)))
     per_cloud = torch.cat([max_and_mean(tokens), self.category(category)], 1)
@@ -86,5 +84,3 @@ def swap_in(monkeypatch):
     monkeypatch.setattr(transformer.TokenSegmenter, "forward", token_segmenter)
     for module in (dgcnn, transformer):
         monkeypatch.setattr(module, "max_and_mean", max_and_mean)
-    for name in ("farthest_points", "knn", "greedy_path"):
-        monkeypatch.setattr(operators, name, getattr(plain, name))

@@ -12,7 +12,6 @@ from harness.errors import UnsupportedError
 from harness.layers.dense import Dense
 from harness.layers.dropout import Dropout
 from harness.layers.edge_conv import SLOPE, EdgeConv
-from harness.layers.part_head import PartSegmenter
 from harness.layers.pooling import max_and_mean
 from harness.precision import at_least_float32, full_precision
 from harness.settings import Preset
@@ -67,7 +66,7 @@ class DGCNN(Backbone):
         blocks = [(3, w, w), (w, w, w), (w, w)] if segments else [(3, w), (w, w), (w, 2 * w), (2 * w, 4 * w)]
         self.alignment = Alignment(k, w, settings.embedding) if segments else None
         self.edges = nn.ModuleList(EdgeConv(k, *widths) for widths in blocks)
-        self.local_width = sum(widths[-1] for widths in blocks)
+        self.local_width, self.head_width = sum(widths[-1] for widths in blocks), w
         self.fuse = Dense(self.local_width, settings.embedding, SLOPE)
         self.max_only = segments or settings.pooling == "max"
         self.feature_width = settings.embedding * (1 if self.max_only else 2)
@@ -86,7 +85,6 @@ class DGCNN(Backbone):
         return recipe.replace(backbone={"k": 2 * settings.k}) if purpose == "segmentation" else recipe
 
     def features(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The global feature and the per-point features."""
         if self.alignment is not None:
             transform = self.alignment(points)
             with full_precision(points):
@@ -113,4 +111,4 @@ class DGCNN(Backbone):
     def segmenter(self, categories: int, parts: int) -> nn.Module:
         if self.alignment is None:
             raise UnsupportedError("these weights are DGCNN's classification trunk, which its segmenter does not use")
-        return PartSegmenter(self, self.feature_width, self.local_width, self.settings.width, categories, parts)
+        return super().segmenter(categories, parts)

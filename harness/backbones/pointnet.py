@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from harness.contracts.backbone import Backbone, BackboneSettings
 from harness.layers.dense import Dense
-from harness.layers.part_head import PartSegmenter
 from harness.settings import Preset
 
 
@@ -24,6 +23,7 @@ class PointNet(Backbone):
     def __init__(self, settings: PointNetSettings) -> None:
         super().__init__(settings)
         width, self.feature_width = settings.width, settings.embedding
+        self.local_width, self.head_width = 2 * width, width
         self.layers = nn.Sequential(*(Dense(a, b) for a, b in pairwise((3, width, width, width, 2 * width))))
         self.fuse = Dense(2 * width, settings.embedding)
 
@@ -36,12 +36,8 @@ class PointNet(Backbone):
         }[preset]
 
     def features(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The global feature and the per-point features."""
         local = self.layers(points)
         return self.fuse.then_max(local), local
 
     def forward(self, points: Tensor) -> Tensor:
         return self.features(points)[0]
-
-    def segmenter(self, categories: int, parts: int) -> nn.Module:
-        return PartSegmenter(self, self.feature_width, 2 * self.settings.width, self.settings.width, categories, parts)

@@ -1,7 +1,7 @@
 """The point transformer of Point-MAE, Point2Vec and Point-JEPA: patches of points as tokens."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Literal, Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from harness.contracts.backbone import Backbone, BackboneSettings, shortened
 from harness.contracts.recipes import ProbeRecipe, Purpose, Recipe
+from harness.errors import UnsupportedError
 from harness.geometry import farthest_points, gather, interpolate, knn
 from harness.kernels import keeping_only_input
 from harness.layers.attention import Encoder, position_mlp, rising, standardise
@@ -37,6 +38,10 @@ class TransformerSettings(BackboneSettings):
     attention_dropout: DropRate = 0.0
     drop_path: DropRate = 0.0
     """In the last block. It rises from 0 in the first."""
+    class_token: bool = False
+    """Point-MAE's classifier: the feature is a class token and the patches' maximum, and the head has biases."""
+    segmenter: Literal["mean", "concatenate"] = "mean"
+    """How the tokens of three depths are joined. Point-MAE concatenates them, in a wider head with biases."""
     interpolation_eps: PositiveFloat = 2**-10
     """Of the segmenter. The published runs used the machine epsilon of 16-bit floats."""
 
@@ -64,6 +69,8 @@ class PointTransformer(Backbone):
         self.encoder = Encoder(
             s.width, s.heads, rising(s.drop_path, s.depth), s.dropout, s.attention_dropout, s.qkv_bias
         )
+        if s.class_token:
+            self.class_token, self.class_position = (nn.Parameter(0.02 * torch.randn(1, 1, s.width)) for _ in range(2))
 
     @classmethod
     def defaults(cls, preset: Preset) -> TransformerSettings:
@@ -99,7 +106,7 @@ class PointTransformer(Backbone):
         elif purpose == "segmentation":
             network |= {"groups": 2 * settings.groups, "drop_path": 0.1}
             recipe = recipe.replace(epochs=300, batch_size=16, lr=2e-4, smoothing=0, scale=(0.8, 1.25))
-            recipe = recipe.replace(points=2 * settings.points, lr=recipe.lr if preset == "paper" else 2e-3)
+            recipe = recipe.replace(points=2 * settings.points)
         elif benchmark and benchmark.startswith("scanobjectnn"):
             network |= {"groups": 2 * settings.groups, "dropout": 0.1, "attention_dropout": 0.05}
             epochs = 300 if benchmark == "scanobjectnn-obj-bg" else 150
@@ -119,19 +126,26 @@ class PointTransformer(Backbone):
 
     def forward(self, points: Tensor) -> Tensor:
         centres = self.centres(points)
-        return max_and_mean(self.encoder(self.embedding(self.patches(points, centres)), self.position(centres)))
+        tokens, positions = self.embedding(self.patches(points, centres)), self.position(centres)
+        if not self.settings.class_token:
+            return max_and_mean(self.encoder(tokens, positions))
+        tokens = torch.cat([self.class_token.expand(points.shape[0], 1, -1), tokens], 1)
+        encoded = self.encoder(tokens, torch.cat([self.class_position.expand(points.shape[0], 1, -1), positions], 1))
+        return torch.cat([encoded[:, 0], encoded[:, 1:].max(1).values], 1)
 
     def classification_head(self, classes: int) -> nn.Module:
-        hidden = 256
+        hidden, bias = 256, self.settings.class_token
         return nn.Sequential(
-            Dense(self.feature_width, hidden),
+            Dense(self.feature_width, hidden, bias=bias),
             Dropout(0.5),
-            Dense(hidden, hidden),
+            Dense(hidden, hidden, bias=bias),
             Dropout(0.5),
             nn.Linear(hidden, classes),
         )
 
     def segmenter(self, categories: int, parts: int) -> nn.Module:
+        if self.settings.class_token:
+            raise UnsupportedError("these weights were trained with a class token, which the segmenter does not use")
         return TokenSegmenter(self, categories, parts)
 
     def freezable_parameters(self) -> Iterator[nn.Parameter]:
@@ -147,22 +161,31 @@ class TokenSegmenter(nn.Module):
         code, wide = width // 6, 4 * width // 3
         self.backbone = backbone
         self.read_blocks = sorted({(depth * third - 1) // 3 for third in (1, 2, 3)})
+        self.concatenates = bias = backbone.settings.segmenter == "concatenate"
+        token = width * len(self.read_blocks) if self.concatenates else width
+        first, local = (4 * width, 8 * width // 3) if self.concatenates else (width, width)
         self.category = Dense(categories, code, slope=0.2)
-        self.spread, self.refine = Dense(3 + width, width), Dense(width, width)
-        self.join = Dense(3 * width + code, wide)
-        self.head = nn.Sequential(Dropout(0.5), Dense(wide, wide // 2), nn.Linear(wide // 2, parts))
+        self.spread, self.refine = Dense(3 + token, first, bias=bias), Dense(first, local, bias=bias)
+        self.join = Dense(local + 2 * token + code, wide, bias=bias)
+        self.head = nn.Sequential(Dropout(0.5), Dense(wide, wide // 2, bias=bias), nn.Linear(wide // 2, parts))
+
+    def tokens(self, points: Tensor, centres: Tensor) -> Tensor:
+        backbone = self.backbone
+        embedded = backbone.embedding(backbone.patches(points, centres))
+        states = enumerate(backbone.encoder.hidden_states(embedded, backbone.position(centres)))
+        read = [state for block, state in states if block in self.read_blocks]
+        if self.concatenates:
+            return torch.cat([backbone.encoder.norm(state) for state in read], 2)
+        return torch.stack([standardise(state) for state in read]).mean(0)
 
     def forward(self, points: Tensor, category: Tensor) -> Tensor:
-        backbone = self.backbone
-        centres = backbone.centres(points)
-        tokens = backbone.embedding(backbone.patches(points, centres))
-        states = enumerate(backbone.encoder.hidden_states(tokens, backbone.position(centres)))
-        tokens = torch.stack([standardise(state) for block, state in states if block in self.read_blocks]).mean(0)
+        centres = self.backbone.centres(points)
+        tokens = self.tokens(points, centres)
         # Interpolation is linear, so the layer that follows it can be applied to the few tokens instead.
         for_point, for_token = self.spread.linear.weight[:, :3], self.spread.linear.weight[:, 3:]
-        spread = interpolate(points, centres, F.linear(tokens, for_token), backbone.settings.interpolation_eps)
-        local = self.refine(self.spread.finish(F.linear(points, for_point).add_(spread)))
+        spread = interpolate(points, centres, F.linear(tokens, for_token), self.backbone.settings.interpolation_eps)
+        local = self.refine(self.spread.finish(F.linear(points, for_point, self.spread.linear.bias).add_(spread)))
         per_cloud = torch.cat([max_and_mean(tokens), self.category(category)], 1)
-        dropout, narrow, out = self.head
         joined = self.join.on_concatenation(per_cloud, local, cloud_first=False)
+        dropout, narrow, out = self.head[0], cast(Dense, self.head[1]), self.head[2]
         return out(narrow.finish(keeping_only_input(lambda x: narrow.linear(dropout(x)), joined)))

@@ -65,6 +65,8 @@ def _numbered(key: str) -> tuple[str, str]:
 
 
 def _rename(key: str, modules: dict[str, list[str]]) -> list[str]:
+    if key in modules:  # a tensor that belongs to no layer
+        return modules[key]
     for general, number in ((key, ""), _numbered(key)):
         module, _, tensor = general.rpartition(".")
         if module in modules:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from harness.cli import bench, data, embed, listing, report, run
+from harness.cli import authoring, bench, data, embed, listing, report, run
 from harness.errors import HarnessError
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app.command("run")(run.run)
 app.command("report")(report.report)
 app.command("embed")(embed.embed)
 app.command("list")(listing.show)
+app.command("new-method")(authoring.new_method)
+app.command("check")(authoring.check)
 app.command("bench")(bench.bench)
 app.add_typer(data.app, name="data")
 

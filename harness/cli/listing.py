@@ -4,10 +4,8 @@ from typing import Annotated
 from tabulate import tabulate
 from typer import Argument, Option
 
-from harness.data.catalog import BENCHMARKS
-from harness.data.demo_names import DEMO_DATASETS
-from harness.discovery import KINDS, discover
 from harness.runs.bench_jobs import JOBS
+from harness.runs.catalogue import catalogue
 
 
 def show(
@@ -19,20 +17,24 @@ def show(
     if name:
         from harness.runs.describe import settings_of
 
-        heading, table = settings_of(name, preset, backbone)
+        table = settings_of(name, preset, backbone)
         rows = table.to_numpy().tolist()
         print(
-            heading,
+            table.attrs["heading"],
             tabulate(rows, list(table.columns), maxcolwidths=[None, 22, 44], disable_numparse=True)
             if rows
             else "It has no settings.",
             sep="\n\n",
         )
         return
-    sections = {f"{kind}s": {name: plugin.summary() for name, plugin in discover(kind).items()} for kind in KINDS}
-    sections["datasets"] = {name: entry.summary for name, entry in (BENCHMARKS | DEMO_DATASETS).items()}
-    for heading, entries in sections.items():
-        print(heading.capitalize(), *(f"  {name:<24}{summary}" for name, summary in entries.items()), "", sep="\n")
+    for kind, entries in catalogue().items():
+        print(f"{kind.capitalize()}s")
+        for entry, summary in entries.items():
+            print(
+                textwrap.fill(summary, 100, initial_indent=f"  {entry:<23} ", subsequent_indent=" " * 26)
+                or f"  {entry}"
+            )
+        print()
     print(
         "Benchmark jobs",
         textwrap.fill(", ".join(JOBS), 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False),

@@ -19,6 +19,9 @@ def run(
             help="The checkpoint's name in the tables. Default: the file's. METHOD@LABEL adds that paper's figures."
         ),
     ] = None,
+    recipe: Annotated[
+        str, Option(metavar="backbone|method", help="Fine-tune all methods alike, or each as its own paper does.")
+    ] = "backbone",
     dataset: Annotated[str | None, Option(help="Names or folders to score on. Default: the protocol's own.")] = None,
     pretrain_data: Annotated[str | None, Option(help="A name or a folder. Default: the method's own.")] = None,
     data: options.Data = None,
@@ -33,6 +36,7 @@ def run(
     device: options.Device = None,
     precision: options.Precision = None,
     compile: options.Compile = "auto",
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Also log pretraining curves to TensorBoard.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and the time it will take here.")] = False,
 ) -> None:
     """Pretrain where needed, then score. Finished jobs are not run again."""

@@ -10,6 +10,7 @@ from harness.contracts.recipes import ProbeRecipe, Purpose, Recipe
 from harness.errors import UnsupportedError
 from harness.layers.dense import Dense
 from harness.layers.dropout import Dropout
+from harness.layers.part_head import PartSegmenter
 from harness.settings import Preset, Settings
 
 
@@ -34,8 +35,10 @@ def shortened(recipe: Recipe, purpose: Purpose, preset: Preset) -> Recipe:
         "small": {"classification": 20, "few-shot": 40, "few-labels": 40, "segmentation": 40},
         "demo": {"classification": 8, "few-shot": 10, "few-labels": 16, "segmentation": 6},
     }
-    batch_size = 8 if purpose == "segmentation" else 16 if preset == "demo" else recipe.batch_size
-    return recipe.replace(epochs=epochs[preset][purpose], batch_size=batch_size)
+    recipe = recipe.replace(epochs=epochs[preset][purpose], batch_size=16 if preset == "demo" else recipe.batch_size)
+    if purpose == "segmentation":  # a few hundred steps at Adam's published rate would barely move a new head
+        return recipe.replace(batch_size=8, lr=recipe.lr * (1 if recipe.optimiser == "sgd" else 10))
+    return recipe
 
 
 class Backbone(nn.Module):
@@ -44,6 +47,8 @@ class Backbone(nn.Module):
     name: ClassVar[str]
     version: ClassVar[int] = 1  # raise it with any change to what the backbone computes
     feature_width: int
+    local_width: int | None = None  # of the per-point features, where `features` gives them
+    head_width = 64  # of the default segmenter's category code; its layers are multiples of it
 
     def __init__(self, settings: Any) -> None:
         super().__init__()
@@ -71,13 +76,19 @@ class Backbone(nn.Module):
     def forward(self, points: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def features(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The global feature, and the per-point features (B, N, local_width)."""
+        raise NotImplementedError
+
     def classification_head(self, classes: int) -> nn.Module:
         hidden = self.feature_width // 2
         return nn.Sequential(Dense(self.feature_width, hidden), Dropout(0.5), nn.Linear(hidden, classes))
 
     def segmenter(self, categories: int, parts: int) -> nn.Module:
         """A module that holds this backbone and maps clouds and one-hot categories to logits (B, N, parts)."""
-        raise UnsupportedError(f"the {self.name} backbone gives no per-point features")
+        if self.local_width is None:
+            raise UnsupportedError(f"the {self.name} backbone gives no per-point features")
+        return PartSegmenter(self, self.feature_width, self.local_width, self.head_width, categories, parts)
 
     def freezable_parameters(self) -> Iterator[nn.Parameter]:
         """Those that a recipe's frozen epochs hold still."""

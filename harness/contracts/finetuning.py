@@ -81,6 +81,8 @@ class Finetuning(Protocol):
         model, trainer, problem = self._start(trial)
         if trainer.compiles:
             trainer.warm_up()
+        else:
+            trainer.check_memory()
         test = Batches(problem.test, trial.engine.device)
         chosen: dict[tuple[str, Selection], Reading] = {}
         for _ in trainer.epochs(trial.task.setting):

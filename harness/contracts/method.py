@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from harness.contracts.backbone import Backbone
+from harness.contracts.recipes import Purpose, Recipe
 from harness.data.augment import sample_random
 from harness.data.batches import Batch
 from harness.settings import Preset, Settings
@@ -19,7 +20,8 @@ class Method(Objective):
     `forward(*inputs(clouds))` returns the loss, or a dict of terms to log with the loss under `loss`.
     """
 
-    default_backbone: ClassVar[str | None] = "transformer"  # None follows the other methods of a run
+    # A built-in one's name, or the class of the method's own. None follows the other methods of a run.
+    default_backbone: ClassVar[str | type[Backbone] | None] = "transformer"
     backbones: ClassVar[tuple[str, ...] | None] = None  # those that can work; None is any
     pretrain_data: ClassVar[str | None] = "modelnet40"  # None is the training split of each dataset that is scored
     pretrained: ClassVar[bool] = True  # False marks random weights, which fine-tuning never freezes
@@ -42,6 +44,11 @@ class Method(Objective):
     def departures(cls, settings: Any) -> list[str]:
         """Known differences from the conditions behind the paper's figures."""
         return []
+
+    @classmethod
+    def recipe(cls, recipe: Recipe, purpose: Purpose, benchmark: str | None) -> Recipe:
+        """For `--recipe method`: the backbone's full-length recipe, changed as this method's paper has it."""
+        return recipe
 
     def before_training(self, clouds: Iterator[Tensor]) -> None:
         """Sees the training shapes once, shuffled and in batches, as the linear probe would see them."""

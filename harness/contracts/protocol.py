@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from harness.contracts.backbone import Backbone, BackboneSettings
+from harness.contracts.backbone import Backbone, BackboneSettings, shortened
+from harness.contracts.method import Method
 from harness.contracts.recipes import Purpose, Recipe
 from harness.data.dataset import Dataset
 from harness.errors import UnsupportedError
@@ -30,9 +31,15 @@ class Setup:
     pretrained: bool = True
     pretraining: Pretraining | None = None  # None for imported weights
     pretrained_here: bool = False  # whether the pretraining has run, or is about to, on this hardware
+    recipe_of: type[Method] | None = None  # the method whose paper's recipe was asked for
 
     def recipe(self, purpose: Purpose) -> Recipe:
-        recipe = self.backbone.recipe(self.backbone_settings, purpose, self.dataset.benchmark, self.preset)
+        benchmark = self.dataset.benchmark
+        recipe = self.backbone.recipe(self.backbone_settings, purpose, benchmark, self.preset)
+        if self.recipe_of:
+            published = self.backbone.recipe(self.backbone_settings, purpose, benchmark, "paper")
+            if (own := self.recipe_of.recipe(published, purpose, benchmark)) != published:
+                recipe = shortened(own, purpose, self.preset)
         return recipe if self.pretrained else recipe.replace(frozen=0)
 
     def require_classes(self) -> None:

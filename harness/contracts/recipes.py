@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from harness.data import augment
@@ -16,21 +16,21 @@ class View(Settings):
     """What the backbone sees of a stored cloud."""
 
     points: PositiveInt
-    sampling: Literal["farthest", "random", "first"] = "random"
+    sampling: Literal["farthest", "farthest-from-first", "random", "first"] = "random"
     normalise: bool = False
     """Centre and scale into the unit sphere after sampling."""
 
-    def sample(self, clouds: Tensor) -> Tensor:
-        if self.sampling == "farthest":
-            return augment.sample_farthest(clouds, self.points)
-        return augment.sample_random(clouds[:, : self.points] if self.sampling == "first" else clouds, self.points)
+    def sample(self, clouds: Tensor, count: int) -> Tensor:
+        if self.sampling.startswith("farthest"):
+            return augment.sample_farthest(clouds, count, self.sampling == "farthest")
+        return augment.sample_random(clouds[:, :count] if self.sampling == "first" else clouds, count)
 
     def for_testing(self, clouds: Tensor) -> Tensor:
-        clouds = self.sample(clouds)
+        clouds = self.sample(clouds, self.points)
         return augment.normalise(clouds) if self.normalise else clouds
 
     def is_random(self, stored_points: int) -> bool:
-        return stored_points < self.points or (stored_points > self.points and self.sampling != "first")
+        return stored_points < self.points or (stored_points > self.points and not self.sampling.endswith("first"))
 
 
 class ProbeRecipe(View):
@@ -46,15 +46,22 @@ class Recipe(TrainingSettings, View):
     """Whether `smoothing` is shared among the wrong classes only."""
     scale: ScaleRange = (1.0, 1.0)
     scale_per_cloud: bool = True
-    """Otherwise one factor per axis serves the whole batch."""
+    """Otherwise one draw serves the whole batch."""
+    scale_per_axis: bool = True
     shift: NonNegativeFloat = 0.0
     rotate: bool = False
     """About the up axis, by one angle per batch."""
+    oversample: float = Field(default=1.0, ge=1, le=8)
+    """Training takes this many times the points by `sampling`, and then a random choice of those."""
+    augmented_votes: bool = False
+    """Votes are training views, and their logits are averaged. Otherwise probabilities of one test view are."""
     backbone: dict[str, Any] = {}  # noqa: RUF012  pydantic copies defaults
     """Changes to backbone settings that keep its weights' shapes, as JSON."""
 
     def for_training(self, clouds: Tensor) -> Tensor:
-        clouds = augment.scale_axes(self.sample(clouds), *self.scale, per_cloud=self.scale_per_cloud)
+        drawn = max(self.points, min(clouds.shape[1], round(self.points * self.oversample)))
+        clouds = augment.sample_random(self.sample(clouds, drawn), self.points)
+        clouds = augment.scale_axes(clouds, *self.scale, self.scale_per_cloud, self.scale_per_axis)
         if self.shift:
             clouds = augment.shift(clouds, self.shift)
         if self.normalise:

@@ -12,13 +12,16 @@ def uniform(low: float, high: float, *shape: int, like: Tensor) -> Tensor:
     return like.new_empty(shape).uniform_(low, high)
 
 
-def random_indices(points: Tensor, count: int, allowed: Tensor | None = None) -> Tensor:
-    """(B, count), drawn without replacement from the `allowed` points. Too small a cloud is repeated."""
+def random_indices(points: Tensor, count: int, allowed: Tensor | None = None, shuffled: bool = False) -> Tensor:
+    """(B, count), drawn without replacement from the `allowed` points. Too small a cloud is repeated.
+
+    Their order is arbitrary, and random only if `shuffled`.
+    """
     size = points.shape[1]
     keys = torch.rand(points.shape[:2], device=points.device)
     if allowed is not None:
         keys = keys - (~allowed).float()
-    index = keys.topk(min(count, size), sorted=False).indices
+    index = keys.topk(min(count, size), sorted=shuffled).indices
     return index if count <= size else index.repeat(1, math.ceil(count / size))[:, :count]
 
 
@@ -38,8 +41,8 @@ def normalise(points: Tensor) -> Tensor:
     return points / points.norm(dim=2, keepdim=True).amax(1, keepdim=True).clamp(min=1e-12)
 
 
-def scale_axes(points: Tensor, low: float, high: float, per_cloud: bool = True) -> Tensor:
-    return points * uniform(low, high, len(points) if per_cloud else 1, 1, 3, like=points)
+def scale_axes(points: Tensor, low: float, high: float, per_cloud: bool = True, per_axis: bool = True) -> Tensor:
+    return points * uniform(low, high, len(points) if per_cloud else 1, 1, 3 if per_axis else 1, like=points)
 
 
 def shift(points: Tensor, limit: float) -> Tensor:

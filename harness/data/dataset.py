@@ -13,15 +13,14 @@ class Split:
     labels: np.ndarray | None = None  # (shapes,) int64 class or category
     parts: np.ndarray | None = None  # (shapes, stored points) integer part of each point
     sizes: np.ndarray | None = None  # (shapes,) real points of each shape, where some rows are filled by repeating them
+    names: np.ndarray | None = None  # (shapes,) the file, or the row of a file, that each shape came from
 
     def __len__(self) -> int:
         return len(self.points)
 
     def __getitem__(self, shapes: np.ndarray | slice) -> "Split":
-        labels, parts, sizes = (
-            None if array is None else array[shapes] for array in (self.labels, self.parts, self.sizes)
-        )
-        return Split(self.points[shapes], labels, parts, sizes)
+        optional = (self.labels, self.parts, self.sizes, self.names)
+        return Split(self.points[shapes], *(None if array is None else array[shapes] for array in optional))
 
 
 @dataclass(frozen=True)

@@ -74,9 +74,8 @@ class _Spool:
             self.lay_out("parts", width, lambda row, label: census.renumbered(row, label, category_parts[label][0]))
         else:
             self.lay_out("parts", width)
-        np.savez(
-            self.stem, labels=np.array(self.labels, np.int64), sizes=np.minimum(self.sizes, width).astype(np.int64)
-        )
+        sizes = np.minimum(self.sizes, width).astype(np.int64)
+        np.savez(self.stem, labels=np.array(self.labels, np.int64), sizes=sizes, names=np.array(self.names, str))
         with parts.open("rb") as file:
             self.hash = hashlib.file_digest(file, "sha256")
         self.hash.update(b"".join(self.digests) + json.dumps(self.labels).encode())
@@ -130,12 +129,13 @@ def unpack(folder: Path, name: str) -> Dataset:
 
     def split(split: str) -> Split:
         with (folder / f"{split}.npz").open("rb") as file, np.load(file) as arrays:
-            labels, sizes = arrays["labels"], arrays["sizes"]
+            labels, sizes, names = arrays["labels"], arrays["sizes"], arrays["names"]
         return Split(
             rows(split, "points", len(sizes)),
             labels if summary["class_names"] else None,
             rows(split, "parts", len(sizes)) if summary["category_parts"] else None,
             sizes if (sizes < width).any() else None,
+            names,
         )
 
     differences = [f"{name}: {difference}" for difference in summary["differences"]]

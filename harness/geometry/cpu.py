@@ -25,7 +25,7 @@ def _sample_farthest(axes: np.ndarray, nearest: np.ndarray, nearest_bits: np.nda
     for step in range(1, len(chosen)):
         last = chosen[step - 1]
         newest = (axes[0, last], axes[1, last], axes[2, last])
-        largest, largest_block = -1, 0
+        largest, largest_block = 0, 0
         for first in range(0, len(nearest), FARTHEST_BLOCK):
             block = slice(first, first + FARTHEST_BLOCK)
             x, y, z, distances, bits = (
@@ -41,7 +41,7 @@ def _sample_farthest(axes: np.ndarray, nearest: np.ndarray, nearest_bits: np.nda
             block_largest = bits[0]
             for i in range(len(bits)):
                 block_largest = max(block_largest, bits[i])
-            if block_largest > largest:
+            if first == 0 or block_largest > largest:  # the bits of a NaN can be negative
                 largest, largest_block = block_largest, first
         farthest = largest_block
         while nearest_bits[farthest] != largest:

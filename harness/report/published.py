@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from harness.discovery import BUILT_IN, Plugin, discover
+from harness.discovery import discover
 from harness.errors import HarnessError
 from harness.runs.records import Selection
 
@@ -68,10 +68,9 @@ def claimed_method(name: str) -> str:
 
 
 def figure_files() -> dict[str, Path]:
-    """By method. One whose weights can only be imported has figures but no code."""
-    beside_code = [plugin.path.with_suffix(".toml") for plugin in discover("method").values()]
-    paths = [*BUILT_IN["method"].glob("*.toml"), *filter(Path.is_file, beside_code)]
-    return {Plugin("method", path).name: path for path in paths}
+    """By method."""
+    paths = {name: plugin.path.with_suffix(".toml") for name, plugin in discover("method").items()}
+    return {name: path for name, path in paths.items() if path.is_file()}
 
 
 def published_figures(methods: Iterable[str]) -> dict[tuple[str, ...], Figure]:

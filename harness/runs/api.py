@@ -7,12 +7,16 @@ from typing import Any
 
 import pandas as pd
 from tabulate import tabulate
+from torch import nn
 
+from harness.contracts.adapter import as_backbone
+from harness.contracts.backbone import Backbone
 from harness.errors import HarnessError
 from harness.progress import console, duration
 from harness.runs.execute import execute, title
 from harness.runs.forecast import forecast
-from harness.runs.plan import Plan, make_plan
+from harness.runs.plan import Plan
+from harness.runs.planner import make_plan
 from harness.runs.request import Names, Request, Source
 
 MOST_FAILURES_LISTED = 10
@@ -41,7 +45,9 @@ def run(
     *,
     backbone: Names | None = None,
     checkpoint: str | Path | None = None,
+    encoder: nn.Module | type[Backbone] | None = None,
     name: str | None = None,
+    recipe: str = "backbone",
     dataset: Source | Sequence[Source] | None = None,
     pretrain_data: Source | None = None,
     data: str | Path | None = None,
@@ -54,10 +60,12 @@ def run(
     device: str | None = None,
     precision: str | None = None,
     compile: str = "auto",
+    tensorboard: bool = False,
     dry_run: bool = False,
 ) -> pd.DataFrame:
     """Pretrains where needed, then scores. The arguments are the command's options; `settings` is `--set`.
 
+    `encoder` is a module to score with the weights that it has; see `as_backbone`.
     Returns one row for each score of each job asked for, or with `dry_run` the plan and its time.
     Where data is missing or a job fails, the rest is run and stored, and then `HarnessError` is raised.
     """
@@ -66,7 +74,9 @@ def run(
         protocol=protocol,
         backbone=backbone,
         checkpoint=None if checkpoint is None else Path(checkpoint).expanduser(),
+        encoder=as_backbone(encoder, type(encoder).__name__) if isinstance(encoder, nn.Module) else encoder,
         name=name,
+        recipe=recipe,
         dataset=dataset,
         pretrain_data=pretrain_data,
         data=None if data is None else Path(data).expanduser(),
@@ -79,6 +89,7 @@ def run(
         device=device,
         precision=precision,
         compile=compile,
+        tensorboard=tensorboard,
     )
     plan = make_plan(request)
     console.print(f"Preset {plan.preset}, {plan.preset_reason}")
@@ -87,13 +98,13 @@ def run(
         console.print(*plan.imported.description(), sep="\n")
     table = forecast(plan, measure=dry_run)
     _show(plan, table)
-    problems = [f"Missing: {how}" for how in plan.missing]
+    problems = [*plan.broken, *(f"Missing: {how}" for how in plan.missing)]
     if not plan.steps and not problems:
         problems.append("Nothing that was asked for can run.")
     if plan.steps and not dry_run:
         plan.store.check_writable()
-        if plan.missing:
-            console.print("Some datasets are missing. They are listed after the jobs that can run.")
+        if problems:
+            console.print("Some datasets or plug-ins are unavailable. They are listed after the jobs that can run.")
         failures = execute(plan)
         problems += [f"Failed: {title(r.job)} seed {r.job.seed}: {r.error}" for r in failures[:MOST_FAILURES_LISTED]]
         if failures:

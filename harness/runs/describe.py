@@ -11,23 +11,31 @@ from harness.contracts.protocol import Protocol, Setup
 from harness.data.dataset import Dataset, Split
 from harness.discovery import KINDS, discover, find
 from harness.errors import unknown
+from harness.runs.catalogue import catalogue
 from harness.runs.overrides import spelt
 from harness.runs.sources import named_preset
 from harness.settings import Settings
 
 
-def settings_of(name: str, preset: str = "paper", backbone: str | None = None) -> tuple[str, pd.DataFrame]:
-    """A heading, and each `--set` key with its value and meaning."""
+def available() -> pd.DataFrame:
+    """The methods, backbones, protocols and datasets that can be named here."""
+    rows = [(kind, name, summary) for kind, entries in catalogue().items() for name, summary in entries.items()]
+    return pd.DataFrame(rows, columns=["kind", "name", "summary"])
+
+
+def settings_of(name: str, preset: str = "paper", backbone: str | None = None) -> pd.DataFrame:
+    """Each `--set` key with its value and meaning. The frame's `attrs["heading"]` says under which conditions."""
     known = {name: plugin for kind in KINDS for name, plugin in discover(kind).items()}
     if name not in known:
         raise unknown("method, backbone or protocol", name, known)
     plugin, chosen = known[name], named_preset(preset)
     settings: Settings
-    if plugin.kind == "backbone":
+    if plugin.kind == "backbone" or (plugin.kind == "method" and not plugin.classes(Method)):
         prefix, conditions, settings = "backbone.", "", plugin.load(Backbone).defaults(chosen)
     elif plugin.kind == "method":
         method = plugin.load(Method)
-        backbone = find("backbone", backbone or method.default_backbone or "transformer").name
+        default = backbone or method.default_backbone or "transformer"
+        backbone = find("backbone", default).name if isinstance(default, str) else default.name
         prefix, conditions, settings = "", f", on {backbone}", method.defaults(chosen, backbone)
     else:
         protocol, network = plugin.load(Protocol), find("backbone", backbone or "transformer").load(Backbone)
@@ -41,5 +49,6 @@ def settings_of(name: str, preset: str = "paper", backbone: str | None = None) -
     for key, field in type(settings).model_fields.items():
         choices = " or ".join(get_args(field.annotation)) + "." if get_origin(field.annotation) is Literal else None
         rows.append((prefix + key, spelt(values[key]), " ".join(filter(None, (choices, field.description)))))
-    heading = f"{plugin.summary()}\nValues under the {preset} preset{conditions}."
-    return heading, pd.DataFrame(rows, columns=["key", "value", "meaning"])
+    table = pd.DataFrame(rows, columns=["key", "value", "meaning"])
+    table.attrs["heading"] = f"{plugin.summary()}\nValues under the {preset} preset{conditions}."
+    return table

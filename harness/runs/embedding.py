@@ -11,7 +11,7 @@ from harness.checkpoints.checkpoint import read_checkpoint
 from harness.contracts.backbone import Backbone
 from harness.data.dataset import Dataset
 from harness.data.in_memory import from_arrays
-from harness.discovery import find
+from harness.discovery import discover, find
 from harness.errors import HarnessError
 from harness.files import write_atomically
 from harness.progress import console
@@ -30,7 +30,7 @@ MOST_SEED = 2**32 - 1
 
 def _is_segmentation_variant(job: Job, of: Job) -> bool:
     own, other = job.settings["backbone"], of.settings["backbone"]
-    if job.backbone != of.backbone or own == other:
+    if job.backbone != of.backbone or own == other or job.backbone not in discover("backbone"):
         return False
     settings = find("backbone", of.backbone).load(Backbone).defaults("paper").replace(**other)
     return settings.for_segmentation().model_dump(mode="json") == own
@@ -71,7 +71,7 @@ def _description(dataset: Dataset) -> dict[str, np.ndarray]:
     splits = {name: split for name, split in (("train", dataset.train), ("test", dataset.test)) if len(split)}
     arrays = {"split": np.repeat(list(splits), [len(split) for split in splits.values()])}
     for field in ("labels", "names"):
-        values = [getattr(split, field, None) for split in splits.values()]
+        values = [getattr(split, field) for split in splits.values()]
         if all(value is not None for value in values):
             arrays[field] = np.concatenate([np.asarray(value) for value in values])
     if "labels" in arrays:

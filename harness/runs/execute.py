@@ -16,6 +16,7 @@ from harness.progress import console, duration
 from harness.runs.origins import Origin, stage
 from harness.runs.plan import Evaluation, Plan
 from harness.runs.records import Job, Outcome, Record
+from harness.runs.tensorboard import curve_log
 from harness.training.weights import Weights
 
 
@@ -40,7 +41,8 @@ def _show_weights(step: Origin | Evaluation, plan: Plan) -> None:
 def _perform(step: Origin | Evaluation, plan: Plan) -> tuple[Outcome, Weights | None]:
     plan.engine.start_job(step.job.seed)
     if isinstance(step, Origin):
-        return step.produce(plan.engine)
+        with curve_log(plan.tensorboard, f"{title(step.job)} seed {step.job.seed} {step.job.id[:6]}") as watch:
+            return step.produce(plan.engine, plan.store, watch)
     parent = weights = None
     if step.job.parent:
         if not (parent := plan.store.finished(step.job.parent)):
@@ -60,7 +62,7 @@ def _cause(error: Exception, job: Job) -> str:
         return f"Out of memory{detail}. Pass a smaller --set {owner}.batch_size=N; the report will name the change."
     if isinstance(error, HarnessError):
         return str(error)
-    console.print("".join(traceback.format_exception(error)))
+    traceback.print_exception(error)
     return f"{type(error).__name__}: {error}"
 
 
@@ -105,5 +107,6 @@ def execute(plan: Plan) -> list[Record]:
             failures.append(record)
         console.print(f"{label}: {f'FAILED. {cause}' if cause else _headline(outcome) + duration(record.seconds)}")
         if not cause:
+            plan.store.resume_path(job.id).unlink(missing_ok=True)
             _show_weights(step, plan)
     return failures

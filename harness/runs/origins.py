@@ -1,16 +1,20 @@
 """The job that the weights of an evaluation come from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from harness.checkpoints import conversion
 from harness.contracts.backbone import Backbone, BackboneSettings
 from harness.contracts.method import Method
 from harness.data.dataset import Dataset
 from harness.discovery import Plugin
 from harness.errors import HarnessError
+from harness.runs.code import code_hash, version_of
 from harness.runs.identity import identified
 from harness.runs.overrides import Overrides, describe_changes
 from harness.runs.records import Job, Outcome
+from harness.runs.store import Store
 from harness.settings import Preset, Settings
 from harness.training import loop
 from harness.training.engine import Engine
@@ -53,15 +57,18 @@ class Origin:
     backbone_settings: BackboneSettings
     pretrained: bool
     source: Pretraining | Weights  # the latter are imported
+    method: type[Method] | None = None  # whose paper's fine-tuning recipe can be asked for
 
     @property
     def pretraining(self) -> Pretraining | None:
         return self.source if isinstance(self.source, Pretraining) else None
 
-    def produce(self, engine: Engine) -> tuple[Outcome, Weights]:
+    def produce(
+        self, engine: Engine, store: Store, watch: Callable[[loop.Curves], None] | None
+    ) -> tuple[Outcome, Weights]:
         if isinstance(self.source, Weights):
             return Outcome(), self.source
-        outcome, weights = self.source.run(engine)
+        outcome, weights = self.source.run(engine, store.resume_path(self.job.id), watch)
         made = Provenance(method=self.job.method, pretrain_data=self.job.pretrain_data, pretrained=self.pretrained)
         return outcome, replace(weights, provenance=made)
 
@@ -76,6 +83,40 @@ def stage(job: Job) -> str:
 
 def preset_differences(preset: Preset) -> list[str]:
     return [] if preset == "paper" else [f"{preset} preset"]
+
+
+def _code(backbone: type[Backbone]) -> dict[str, str]:
+    return {"backbone": version_of(backbone, backbone.version), "loop": str(loop.VERSION)}
+
+
+def imported_origin(
+    name: str,
+    weights: Weights,
+    layout: str,
+    fingerprint: str,
+    changes: dict[str, Any],
+    differences: list[str],
+    preset: Preset,
+    engine: Engine,
+) -> Origin:
+    job = Job(
+        id="",
+        group="",
+        method=name,
+        backbone=weights.backbone.name,
+        preset=preset,
+        pretrain_data=weights.provenance.pretrain_data,
+        pretrain_seed=0,
+        dataset="",
+        seed=0,
+        settings={CHECKPOINT: {"layout": layout}, "backbone": weights.settings.model_dump(mode="json")},
+        overrides=changes,
+        code={"conversion": str(conversion.VERSION), **_code(weights.backbone)},
+        precision=engine.precision,
+        fingerprints={CHECKPOINT: fingerprint},
+        differences=[*preset_differences(preset), *differences, *describe_changes(changes)],
+    )
+    return Origin(identified(job, None), weights.backbone, weights.settings, weights.provenance.pretrained, weights)
 
 
 def pretraining_origin(
@@ -105,14 +146,12 @@ def pretraining_origin(
         seed=seed,
         settings={"method": settings.model_dump(mode="json"), "backbone": network.model_dump(mode="json")},
         overrides=changes,
-        code={
-            "method": subject.plugin.code_hash(),
-            "backbone": str(subject.backbone.version),
-            "loop": str(loop.VERSION),
-        },
+        code={"method": code_hash(subject.method), **_code(subject.backbone)},
         precision=engine.precision,
         fingerprints={shapes.name: shapes.fingerprint},
         differences=differences,
     )
     pretraining = Pretraining(subject.method, settings, subject.backbone, network, shapes)
-    return Origin(identified(job, None), subject.backbone, network, subject.method.pretrained, pretraining)
+    return Origin(
+        identified(job, None), subject.backbone, network, subject.method.pretrained, pretraining, subject.method
+    )

@@ -1,15 +1,17 @@
-"""What a user asks `run` for: names and settings only."""
+"""What a user asks `run` for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from harness.contracts.backbone import Backbone
 from harness.data.dataset import Dataset
 from harness.discovery import Kind, Plugin, discover, find
-from harness.errors import HarnessError
+from harness.errors import HarnessError, unknown
 
 MOST_SEEDS = 1_000
+RECIPES = ("backbone", "method")
 
 Names = str | Sequence[str]
 Source = str | Path | Dataset
@@ -33,7 +35,9 @@ class Request:
     protocol: Names = "linear-probe"
     backbone: Names | None = None
     checkpoint: Path | None = None
+    encoder: type[Backbone] | None = None
     name: str | None = None
+    recipe: str = "backbone"
     dataset: Source | Sequence[Source] | None = None
     pretrain_data: Source | None = None
     data: Path | None = None
@@ -46,15 +50,21 @@ class Request:
     device: str | None = None
     precision: str | None = None
     compile: str = "auto"
+    tensorboard: bool = False
 
     def __post_init__(self) -> None:
         for option, count in (("--seeds", self.seeds), ("--pretrain-seeds", self.pretrain_seeds)):
             if count is not None and not 1 <= count <= MOST_SEEDS:
                 raise HarnessError(f"{option} must be between 1 and {MOST_SEEDS:,}, not {count}.")
-        if self.name is not None and self.checkpoint is None:
+        if self.recipe not in RECIPES:
+            raise unknown("recipe", self.recipe, RECIPES)
+        has_weights = self.checkpoint is not None or self.encoder is not None
+        if self.checkpoint is not None and self.encoder is not None:
+            raise HarnessError("Score a checkpoint and an encoder in separate runs, as each takes the name.")
+        if self.name is not None and not has_weights:
             raise HarnessError("--name is the name to score a --checkpoint under. Add one, or leave it out.")
         if not listed(self.method):
-            if self.checkpoint is None:
+            if not has_weights:
                 methods = ", ".join(discover("method"))
                 raise HarnessError(f"Name a --method or a --checkpoint. Choose a method from: {methods}, all.")
             if self.pretrain_seeds > 1 or self.pretrain_data is not None:

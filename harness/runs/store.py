@@ -1,4 +1,4 @@
-"""A results folder: `records/<job id>.json` and `weights/<job id>.safetensors`."""
+"""A results folder: `records/`, `weights/` and, for unfinished pretraining, `resume/`, each by job id."""
 
 import json
 import tempfile
@@ -38,6 +38,9 @@ class Store:
 
     def weights_path(self, job_id: str) -> Path:
         return self.folder / "weights" / f"{job_id}.safetensors"
+
+    def resume_path(self, job_id: str) -> Path:
+        return self.folder / "resume" / f"{job_id}.pt"
 
     def record_paths(self) -> list[Path]:
         return sorted((self.folder / "records").glob("*.json"))

@@ -4,6 +4,8 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
 from typing import Any, ClassVar
 
 import torch
@@ -14,11 +16,13 @@ from harness.data.dataset import Split
 from harness.errors import HarnessError
 from harness.progress import console, progress
 from harness.training.engine import Engine
+from harness.training.memory import check_batch_fits
 from harness.training.settings import TrainingSettings
 
 VERSION = 1  # raise it with any change to what training computes
 
 Terms = dict[str, Tensor]
+Curves = dict[str, list[float]]
 
 
 class Objective(nn.Module):
@@ -66,18 +70,21 @@ class Trainer:
         self.optimiser = _optimiser(objective, settings)
         self.scaler = torch.amp.GradScaler(engine.device.type, enabled=engine.precision == "float16")
         self.compute: Callable[..., Tensor | Terms] = objective
-        self.curves: dict[str, list[float]] = defaultdict(list)
+        self.curves: Curves = defaultdict(list)
 
     def endless_batches(self) -> Iterator[Batch]:
         while True:
             yield from self.batches.shuffled(self.settings.batch_size)
 
-    def backward(self, batch: Batch) -> Terms:
+    def forward(self, batch: Batch) -> Terms:
         with torch.no_grad():
             inputs = self.objective.prepare(batch)
         with self.engine.autocast():
             terms = self.compute(*inputs)
-        terms = terms if isinstance(terms, dict) else {"loss": terms}
+        return terms if isinstance(terms, dict) else {"loss": terms}
+
+    def backward(self, batch: Batch) -> Terms:
+        terms = self.forward(batch)
         self.scaler.scale(terms["loss"]).backward()
         return terms
 
@@ -97,25 +104,44 @@ class Trainer:
         self.step_count += 1
         return terms
 
-    def rehearse(self, passes: int) -> float:
-        """Seconds for forward and backward passes that leave no trace in weights, statistics or random streams."""
-        started, buffers = self.engine.now(), [buffer.clone() for buffer in self.objective.buffers()]
+    @contextmanager
+    def without_trace(self) -> Iterator[None]:
+        """A region whose passes leave gradients, statistics and random streams as they were."""
+        buffers = [buffer.clone() for buffer in self.objective.buffers()]
         self.objective.train()
         try:
             with self.engine.forked_randomness():
-                for _, batch in zip(range(passes), self.endless_batches(), strict=False):
-                    self.backward(batch)
-                    self.optimiser.zero_grad()
+                yield
         finally:
             self.optimiser.zero_grad()
             for buffer, before in zip(self.objective.buffers(), buffers, strict=True):
                 buffer.copy_(before)
+
+    def rehearse(self, passes: int) -> float:
+        """Seconds for forward and backward passes that change nothing."""
+        started = self.engine.now()
+        with self.without_trace():
+            for batch in islice(self.endless_batches(), passes):
+                self.backward(batch)
+                self.optimiser.zero_grad()
         return self.engine.now() - started
+
+    def check_memory(self) -> None:
+        def trial(clouds: int) -> None:
+            with self.without_trace():
+                self.forward(self.batches.take(torch.arange(clouds)))
+
+        if self.engine.device.type == "cpu":  # a GPU raises its own error
+            check_batch_fits(trial, self.settings.batch_size)
 
     def warm_up(self) -> dict[str, float]:
         """Loads kernels and compiles, so that neither counts as training time."""
-        self.objective.before_epoch(0)
-        return {"warmup_seconds": self.rehearse(1), "compile_seconds": self._compile() if self.compiles else 0.0}
+        started = self.engine.now()
+        self.objective.before_epoch(self.step_count // self.steps_per_epoch)
+        self.check_memory()
+        self.rehearse(1)
+        seconds = self.engine.now() - started
+        return {"warmup_seconds": seconds, "compile_seconds": self._compile() if self.compiles else 0.0}
 
     def _compile(self) -> float:
         # Each head size and each freezing of the encoder is one more graph of the same function.
@@ -146,8 +172,8 @@ class Trainer:
 
     def epochs(self, label: str) -> Iterator[int]:
         """Trains, and yields each epoch's number once it is over. `curves` gains its mean terms and its seconds."""
-        with progress(label, self.steps) as advance:
-            for epoch in range(self.settings.epochs):
+        with progress(label, self.steps - self.step_count) as advance:
+            for epoch in range(self.step_count // self.steps_per_epoch, self.settings.epochs):
                 started = self.engine.now()
                 self.objective.train()
                 self.objective.before_epoch(epoch)

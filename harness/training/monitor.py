@@ -4,8 +4,10 @@ import numpy as np
 
 from harness.contracts.backbone import Backbone
 from harness.data.dataset import Split
+from harness.progress import console
 from harness.training.engine import Engine
 from harness.training.features import extract_features
+from harness.training.loop import Curves
 from harness.training.svm import held_out, held_out_accuracies
 
 MOST_SHAPES = 2_500
@@ -23,12 +25,28 @@ def effective_rank(features: np.ndarray) -> float:
     return float(np.exp(-(shares * np.log(shares)).sum()))
 
 
+def spread_and_rank(features: np.ndarray) -> dict[str, float]:
+    return {"feature_spread": float(features.std(0).mean()), "effective_rank": effective_rank(features)}
+
+
 def health(backbone: Backbone, shapes: Split, engine: Engine) -> dict[str, float]:
     """Feature spread, effective rank and, with labels, a standardised SVM's accuracy on shapes held out of its fit."""
     sample = shapes[np.sort(np.random.default_rng(0).permutation(len(shapes))[:MOST_SHAPES])]
     with engine.forked_randomness():
         features = extract_features(backbone, backbone.probe_recipe(backbone.settings), sample, engine)
-    readings = {"feature_spread": float(features.std(0).mean()), "effective_rank": effective_rank(features)}
+    readings = spread_and_rank(features)
     if sample.labels is not None and len(np.unique(sample.labels)) > 1 and held_out(sample.labels, 0).any():
         readings["probe_accuracy"] = held_out_accuracies(features, sample.labels, [10 / features.shape[1]], 0).item()
     return readings
+
+
+def record_health(backbone: Backbone, shapes: Split, engine: Engine, curves: Curves) -> None:
+    """Prints the readings, and adds them to `curves` under `monitor/`."""
+    started, epoch = engine.now(), len(curves["loss"])
+    readings = health(backbone, shapes, engine)
+    for name, value in {"epoch": epoch, **readings, "seconds": engine.now() - started}.items():
+        curves[f"monitor/{name}"].append(value)
+    shown = (
+        f"{name.replace('_', ' ')} {value:.4g}" for name, value in {"loss": curves["loss"][-1], **readings}.items()
+    )
+    console.print(f"  epoch {epoch}: {', '.join(shown)}")

@@ -1,7 +1,8 @@
 """One method on one backbone and one set of shapes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from torch import Tensor
 
@@ -9,12 +10,12 @@ from harness.contracts.backbone import Backbone, BackboneSettings
 from harness.contracts.method import Method
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
-from harness.progress import console
 from harness.runs.records import Outcome
 from harness.settings import Settings
 from harness.training import monitor
 from harness.training.engine import Engine
-from harness.training.loop import Trainer
+from harness.training.loop import Curves, Trainer
+from harness.training.resume import ResumePoint
 from harness.training.settings import TrainingSettings
 from harness.training.weights import Weights
 
@@ -48,28 +49,28 @@ class Pretraining:
         assert isinstance(self.settings, TrainingSettings)
         return Trainer(method, self.settings, self.dataset.train, engine)
 
-    def run(self, engine: Engine) -> tuple[Outcome, Weights]:
-        """The last epoch's weights, never the best."""
+    def run(
+        self, engine: Engine, resume_file: Path | None = None, watch: Callable[[Curves], None] | None = None
+    ) -> tuple[Outcome, Weights]:
+        """Gives the last epoch's weights, never the best. `watch` sees the curves after each epoch."""
         method = self.build(engine)
         if not self.trains:
             return Outcome(), Weights.of(method.backbone)
         trainer = self.trainer(method, engine)
-        times = trainer.warm_up() | {"probe_seconds": 0.0}
-        peak_memory = None
+        if resume := resume_file and ResumePoint(resume_file, trainer):
+            resume.restore()
+        times, curves, peak_memory = trainer.warm_up(), trainer.curves, 0.0
         for epoch in trainer.epochs("pretraining"):
             peak_memory = peak_memory or engine.peak_memory_mb()  # before any probe can raise it
             if monitor.is_due(epoch, trainer.settings.epochs):
-                started = engine.now()
-                readings = monitor.health(method.backbone, self.dataset.train, engine)
-                for name, value in {"epoch": epoch + 1, **readings}.items():
-                    trainer.curves[f"monitor/{name}"].append(value)
-                times["probe_seconds"] += engine.now() - started
-                shown = {"loss": trainer.curves["loss"][-1], **readings}
-                console.print(
-                    f"  epoch {epoch + 1}: " + ", ".join(f"{k.replace('_', ' ')} {v:.4g}" for k, v in shown.items())
-                )
-        details = _timing(trainer, sum(trainer.curves["seconds"]), peak_memory or 0) | times
-        return Outcome(curves=trainer.curves, details=dict(details)), Weights.of(method.backbone)
+                monitor.record_health(method.backbone, self.dataset.train, engine, curves)
+            if resume and trainer.step_count < trainer.steps:
+                resume.save_if_due()
+            if watch:
+                watch(curves)
+        times["probe_seconds"] = sum(curves["monitor/seconds"])
+        details = _timing(trainer, sum(curves["seconds"]), peak_memory) | times
+        return Outcome(curves=curves, details=dict(details)), Weights.of(method.backbone)
 
     def project(self, engine: Engine, least_steps: int, least_seconds: float) -> dict[str, float]:
         """The timing of a whole run, from a few of its steps."""

@@ -22,7 +22,9 @@ class TrainingSettings(Settings):
     start_lr: NonNegativeFloat = 1e-6
     final_lr: NonNegativeFloat = 1e-6
     warmup: Fraction = 0.0
-    """The share of the epochs over which the rate rises. A cosine follows."""
+    """The share of the epochs over which the rate rises."""
+    cosine: Literal["after-warmup", "whole-run"] = "after-warmup"
+    """The span of the cosine. timm's is the whole run, with the warm-up in place of its start."""
     schedule_offset: int = 0
     """Epochs by which the schedule runs ahead."""
     weight_decay: NonNegativeFloat = 0.05
@@ -33,9 +35,12 @@ class TrainingSettings(Settings):
 
     def rate_at_stage(self, stage: int, stages: int) -> float:
         warmup = round(self.warmup * stages)
+        rise, start, span = (
+            (warmup, 0, stages - 1) if self.cosine == "whole-run" else (warmup - 1, warmup, stages - warmup)
+        )
         if stage < warmup:
-            return self.start_lr + (self.lr - self.start_lr) * stage / max(1, warmup - 1)
-        cosine = math.cos(math.pi * (stage - warmup) / max(1, stages - warmup))
+            return self.start_lr + (self.lr - self.start_lr) * stage / max(1, rise)
+        cosine = math.cos(math.pi * (stage - start) / max(1, span))
         return self.final_lr + (self.lr - self.final_lr) * (1 + cosine) / 2
 
     def learning_rate(self, step: int, steps: int) -> float:

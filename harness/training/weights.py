@@ -12,7 +12,8 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from harness.contracts.backbone import Backbone, BackboneSettings
-from harness.discovery import find
+from harness.contracts.method import Method
+from harness.discovery import discover
 from harness.errors import HarnessError
 from harness.files import write_atomically
 
@@ -43,6 +44,18 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
     return f"{total:08x}"
 
 
+def _backbone_named(name: str, method: str) -> type[Backbone]:
+    """Only among the plug-ins that are already here: a file never decides which code runs."""
+    if built_in := discover("backbone").get(name):
+        return built_in.load(Backbone)
+    if plugin := discover("method").get(method):
+        brought = [cls.default_backbone for cls in plugin.classes(Method)] + list(plugin.classes(Backbone))
+        for backbone in brought:
+            if isinstance(backbone, type) and backbone.name == name:
+                return backbone
+    raise HarnessError(f"These weights need the backbone {name}. Run this where its method's file is found.")
+
+
 def is_weights_file(path: Path) -> bool:
     """Whether a safetensors file is ours, going by its header."""
     try:
@@ -66,9 +79,9 @@ class Weights:
         return cls(type(backbone), backbone.settings, snapshot(backbone), head_state, provenance)
 
     def build(self, **changes: Any) -> Backbone:
-        """A fresh copy. `changes` are to settings that keep the weights' shapes, such as dropout."""
+        """A fresh copy. `changes` are to settings that keep the weights, such as dropout, or that add some."""
         backbone = self.backbone(self.settings.replace(**changes))
-        backbone.load_state_dict(self.state)
+        backbone.load_state_dict(backbone.state_dict() | self.state if changes else self.state)
         return backbone
 
     def save(self, path: Path) -> None:
@@ -85,18 +98,18 @@ class Weights:
 
     @classmethod
     def load(cls, path: Path, backbone: type[Backbone] | None = None) -> "Weights":
-        """`backbone` is needed only where it is not a built-in one."""
+        """`backbone` is needed only where no plug-in here defines it."""
         try:
             with safetensors.safe_open(path, "pt") as file:
                 metadata = file.metadata() or {}
                 tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118  it is not a dict
             if int(metadata["format_version"]) > FORMAT_VERSION:
                 raise HarnessError(f"{path} was written by a newer pointssl-bench. Upgrade to read it.")
-            if "crc32" in metadata and metadata["crc32"] != _checksum(tensors):
+            if metadata["crc32"] != _checksum(tensors):
                 raise ValueError("the checksum differs")
-            backbone = backbone or find("backbone", metadata["backbone"]).load(Backbone)
+            provenance = Provenance.model_validate_json(metadata["provenance"])
+            backbone = backbone or _backbone_named(metadata["backbone"], provenance.method)
             settings = backbone.defaults("paper").replace(**json.loads(metadata["settings"]))
-            provenance = Provenance.model_validate_json(metadata.get("provenance", "{}"))
         except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
             raise DamagedWeightsError(
                 f"{path} is damaged. Copy it again, or repeat the `run` that made it, which redoes the job."

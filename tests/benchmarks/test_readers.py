@@ -88,6 +88,7 @@ def measure_loads(benchmark, folder):
 
 
 @needs_linux
+@pytest.mark.slow
 @pytest.mark.parametrize("shapes", [1_000, 10_000, 100_000])
 def test_growth(benchmark, tmp_path, shapes):
     builders.write_folder(tmp_path, *(f"class{i % 10}/{i}.npy" for i in range(shapes)), points=64)
@@ -95,6 +96,7 @@ def test_growth(benchmark, tmp_path, shapes):
 
 
 @needs_linux
+@pytest.mark.slow
 def test_growth_to_the_size_of_shapenet55(benchmark, tmp_path):
     """5.2 GB once converted. The source files are links to a hundred clouds."""
     sources = [builders.write_cloud(tmp_path / f"{seed}.npy", builders.cloud(seed, 8192)) for seed in range(100)]

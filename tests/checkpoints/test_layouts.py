@@ -58,6 +58,7 @@ def loaded(tmp_path, contents, layout, labelled, legacy=False):
             "Point-MAE pretraining",
             False,
         ),
+        ("point-mae-classifier", lambda state: {"base_model": parallel(state)}, "Point-MAE classifier", True),
         ("point-mae-pretrain", point_mae_segmenter, "Point-MAE part segmentation", True),
     ],
 )

@@ -11,7 +11,6 @@ from harness import HarnessError, load_backbone
 from harness.checkpoints.checkpoint import read_checkpoint
 from harness.training.weights import Weights
 from tests.checkpoints.files import layers, prefixed, saved, tiny, without
-from tests.known_answers.cases import Case
 
 
 def refusal(path, **settings):
@@ -73,7 +72,6 @@ def test_nan_statistics_are_reset_and_named(tmp_path, state):
     ("keys", "words"),
     [
         (prefixed("module.", layers("transformer_q.reduce_dim", "transformer_q.norm")), "Point-BERT"),
-        (dict.fromkeys(Case("point-mae-classifier").description["keys"], torch.ones(1)), "class token"),
         (prefixed("module.", layers("feat.conv1", "feat.bn1", "feat.stn.fc1", "folding1.0")), "T-Nets"),
         (prefixed("module.", layers("conv1.0", "bn1", "conv6.0", "conv9")), "S3DIS"),
         (layers("transform_net.bn5", "conv1.0", "conv11"), "OcCo's part segmentation"),

@@ -80,6 +80,16 @@ class Case:
         for name in statistics:
             self.check(name, model.state_dict()[self.our_key(name.removeprefix("after."))])
 
+    def check_classifier(self, model):
+        model = without_dropout(self.load_into(model)).eval()
+        assert sum(parameter.numel() for parameter in model.parameters()) == self.description["parameter_count"]
+        with torch.no_grad():
+            self.check("eval_features", model.backbone(self["points"]))
+            self.check("eval_logits", model.logits(self["points"]))
+        self.check_training(model, model.train()(self["points"], self["labels"]))
+        with torch.no_grad():
+            self.check("train_logits", model.logits(self["points"]))
+
 
 def _generated(key, shape):
     draws = np.random.RandomState(zlib.crc32(key.encode())).standard_normal(shape)

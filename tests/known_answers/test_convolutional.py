@@ -29,13 +29,7 @@ SEGMENTER = [
 
 def check_classifier(case, backbone):
     recipe = backbone.recipe(backbone.settings, "classification", "modelnet40", "paper")
-    model = without_dropout(case.load_into(Classification(backbone, recipe, 40))).eval()
-    assert sum(parameter.numel() for parameter in model.parameters()) == case.description["parameter_count"]
-    with torch.no_grad():
-        case.check("eval_features", backbone(case["points"]))
-        case.check("eval_logits", model.logits(case["points"]))
-    case.check_training(model, model.train()(case["points"], case["labels"]))
-    case.check("train_logits", model.logits(case["points"]))
+    case.check_classifier(Classification(backbone, recipe, 40))
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)

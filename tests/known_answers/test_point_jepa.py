@@ -65,12 +65,7 @@ def test_pretraining(dtype):
 def test_classifier(dtype):
     case = Case("point-jepa-classifier", dtype, CLASSIFIER)
     recipe = PointTransformer.recipe(NETWORK, "classification", "modelnet40", "paper")
-    model = without_dropout(case.load_into(Classification(PointTransformer(NETWORK), recipe, 40))).eval()
-    assert sum(parameter.numel() for parameter in model.parameters()) == case.description["parameter_count"]
-    case.check("eval_features", model.backbone(case["points"]))
-    case.check("eval_logits", model.logits(case["points"]))
-    case.check_training(model, model.train()(case["points"], case["labels"]))
-    case.check("train_logits", model.logits(case["points"]))
+    case.check_classifier(Classification(PointTransformer(NETWORK), recipe, 40))
 
 
 @both_precisions

@@ -128,9 +128,10 @@ def test_max_and_mean():
     assert_same(torch.nn.Identity(), lambda _, x: max_and_mean(x), lambda _, x: oracles.max_and_mean(x), [(3, 9, 37)])
 
 
-def test_token_segmenter():
+@pytest.mark.parametrize("joining", ["mean", "concatenate"])
+def test_token_segmenter(joining):
     torch.manual_seed(0)
-    segmenter = PointTransformer(PointTransformer.defaults("demo")).segmenter(4, 6)
+    segmenter = PointTransformer(PointTransformer.defaults("demo").replace(segmenter=joining)).segmenter(4, 6)
     segmenter.head[0].p = 0
     shapes = [(3, 128, 3), (3, 4)]
     assert_same(segmenter, type(segmenter).forward, oracles.token_segmenter, shapes, input_gradients=False)

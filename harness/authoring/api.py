@@ -1,0 +1,76 @@
+"""`check`, for the command line and for Python."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from harness.authoring.checks import Checks, evenly_spaced
+from harness.contracts.backbone import Backbone
+from harness.contracts.method import Method
+from harness.data.demo import demo_dataset
+from harness.discovery import discover, find, own_traceback
+from harness.errors import HarnessError
+from harness.progress import console
+from harness.runs.execute import execute
+from harness.runs.plan import Evaluation
+from harness.runs.planner import make_plan
+from harness.runs.request import Request
+from harness.runs.subjects import pair
+
+# Each applies to the methods and protocols that have such a setting.
+BRIEF = {"epochs": 1, "voting_rounds": 1, "votes": 2, "ways": [2], "shots": [2], "queries": 2, "least_seconds": 0}
+
+
+def _protocol(method: str, backbone: str | None, protocol: str, folder: Path) -> str:
+    """One seed of each setting, briefly, on a few shapes that have both classes and parts."""
+    shapes = demo_dataset("demo-parts")
+    shapes = replace(shapes, train=evenly_spaced(shapes.train, 48), test=evenly_spaced(shapes.test, 24))
+    shapes = replace(shapes, benchmark="modelnet40")
+    request = Request(method, protocol, backbone, dataset=shapes, pretrain_data=shapes, preset="demo", seeds=1)
+    request = replace(request, results=folder, device="cpu")
+    brief: dict[str, Any] = {}
+    for step in make_plan(request).steps.values():
+        owner = f"{step.job.protocol}." if isinstance(step, Evaluation) else ""
+        known = step.job.settings.get("protocol" if owner else "method", {})
+        brief |= {owner + key: value for key, value in BRIEF.items() if key in known}
+    plan = make_plan(replace(request, settings=brief))
+    if problems := [*plan.broken, *(str(record.error) for record in execute(plan))]:
+        raise HarnessError(problems[0])
+    return "runs" if plan.steps else f"does not apply: {next(iter(plan.unsupported), '').partition(': ')[2]}"
+
+
+def _checks(name: str, backbone: str | None, folder: Path) -> Iterator[tuple[str, Callable[[], str]]]:
+    plugin = find("method", name)
+    if plugin.classes(Method) or not plugin.classes(Backbone):  # an encoder alone has only the protocols to pass
+        subject = next(pair({plugin: plugin.load(Method)}, backbone, None))
+        if isinstance(subject, str):
+            raise HarnessError(f"Cannot check {subject}.")
+        backbone = subject.backbone.name
+        yield from Checks(subject, folder).all()
+    for protocol in discover("protocol"):
+        yield protocol, partial(_protocol, name, backbone, protocol, folder)
+
+
+def check(name: str, backbone: str | None = None, *, show: bool = False) -> pd.DataFrame:
+    """Tests a method on the CPU at demo size. Gives each `check`, whether it `passed`, and the `detail`."""
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for title, run_check in _checks(name, backbone, Path(folder)):
+            was_quiet, console.quiet = console.quiet, True
+            try:
+                passed, detail = True, run_check()
+            except Exception as error:
+                passed, detail = False, str(error) if isinstance(error, HarnessError) else own_traceback(error)
+            finally:
+                console.quiet = was_quiet
+            rows.append({"check": title, "passed": passed, "detail": detail})
+            if show:
+                print(f"{'ok  ' if passed else 'FAIL'}  {title}: {detail}", flush=True)
+            if not passed and title in ("settings", "finite loss"):  # every later check would fail for the same reason
+                break
+    return pd.DataFrame(rows)

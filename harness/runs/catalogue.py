@@ -1,0 +1,12 @@
+"""All that a command can name, found without importing any of it."""
+
+from harness.data.catalog import BENCHMARKS
+from harness.data.demo_names import DEMO_DATASETS
+from harness.discovery import KINDS, discover
+
+
+def catalogue() -> dict[str, dict[str, str]]:
+    """One-line summaries by kind and name."""
+    plugins = {str(kind): {name: plugin.summary() for name, plugin in discover(kind).items()} for kind in KINDS}
+    datasets = {name: entry.summary for table in (BENCHMARKS, DEMO_DATASETS) for name, entry in table.items()}
+    return plugins | {"dataset": datasets}

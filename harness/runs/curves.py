@@ -1,0 +1,24 @@
+"""The stored pretraining curves, as a frame."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from harness.runs.store import Store
+
+
+def curves(results: str | Path = "results") -> pd.DataFrame:
+    """One row for each epoch of each pretraining: its loss terms and seconds and, where taken, its health readings."""
+    store, frames = Store(Path(results).expanduser()), []
+    for record in filter(None, (store.finished(path.stem) for path in store.record_paths())):
+        if record.job.protocol is None and record.outcome.curves:
+            items = record.outcome.curves.items()
+            frame = pd.DataFrame({name: values for name, values in items if not name.startswith("monitor/")})
+            frame.insert(0, "epoch", frame.index + 1)
+            health = pd.DataFrame({name[len("monitor/") :]: v for name, v in items if name.startswith("monitor/")})
+            frame = frame.merge(health.drop(columns="seconds").astype({"epoch": int}), how="left", on="epoch")
+            job = record.job.model_dump(
+                include={"id", "method", "backbone", "preset", "pretrain_data", "pretrain_seed"}
+            )
+            frames.append(frame.assign(**job)[[*job, *frame.columns]])
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()

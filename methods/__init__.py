@@ -1,1 +1,0 @@
-"""One file per pretraining method. The harness finds them by their file names."""

@@ -1,0 +1,111 @@
+"""Point-MAE (Pang et al., 2022): rebuild the points of hidden patches from the visible ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from harness import Method, Preset, TrainingSettings
+from harness.backbones.transformer import PointTransformer
+from harness.contracts.recipes import Purpose, Recipe
+from harness.data import augment
+from harness.geometry import chamfer, gather
+from harness.layers.attention import Encoder, position_mlp, rising
+
+
+class MaeSettings(TrainingSettings):
+    mask_ratio: float = Field(default=0.6, gt=0, lt=1)
+    decoder_depth: PositiveInt = 4
+
+
+def timm_schedule(epochs: int) -> dict[str, Any]:
+    """The released loop runs one epoch more than it is asked for, and steps the rate one epoch late."""
+    return {"epochs": epochs + 1, "warmup": 10 / (epochs + 1), "cosine": "whole-run", "schedule_offset": -1}
+
+
+def initialise(module: nn.Module, draw: Callable[[Tensor], Tensor]) -> None:
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear):
+            draw(layer.weight)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+
+
+class PointMAE(Method):
+    backbones = ("transformer",)
+    pretrain_data = "shapenet55"
+    backbone: PointTransformer
+    settings: MaeSettings
+
+    def __init__(self, backbone: PointTransformer, settings: MaeSettings) -> None:
+        super().__init__(backbone, settings)
+        network = backbone.settings
+        self.visible = network.groups - max(1, int(settings.mask_ratio * network.groups))
+        self.mask_token = nn.Parameter(0.02 * torch.randn(1, 1, network.width))
+        self.position = position_mlp(network.width)
+        drop_paths = rising(network.drop_path, settings.decoder_depth)
+        self.decoder = Encoder(network.width, network.heads, drop_paths, qkv_bias=False)
+        self.to_points = nn.Linear(network.width, 3 * network.group_size)
+        initialise(backbone, lambda weight: nn.init.normal_(weight, std=0.02))
+        initialise(self.decoder, nn.init.xavier_uniform_)
+
+    @classmethod
+    def defaults(cls, preset: Preset, backbone: str) -> MaeSettings:
+        paper = MaeSettings(batch_size=128, decay_vectors=False, **timm_schedule(300))
+        return {
+            "paper": paper,
+            "small": paper.replace(epochs=50, batch_size=64, decoder_depth=2),
+            "demo": paper.replace(epochs=24, batch_size=32, decoder_depth=1, lr=3e-3),
+        }[preset]
+
+    @classmethod
+    def backbone_changes(cls, preset: Preset, backbone: str) -> dict[str, Any]:
+        drop_path = 0.1 if preset == "paper" else 0
+        return {"patch_bias": True, "qkv_bias": False, "random_start": False, "drop_path": drop_path}
+
+    @classmethod
+    def departures(cls, settings: MaeSettings) -> list[str]:
+        return ["patch centres may lie at the origin"]  # its CUDA sampler skips points within 0.032 of it
+
+    @classmethod
+    def recipe(cls, recipe: Recipe, purpose: Purpose, benchmark: str | None) -> Recipe:
+        network = recipe.backbone | {"dropout": 0.0, "attention_dropout": 0.0, "drop_path": 0.1}
+        recipe = recipe.replace(frozen=0, smoothing=0, clip=10, decay_vectors=False)
+        recipe = recipe.replace(normalise=False, rotate=False, scale_per_cloud=True)
+        if purpose == "segmentation":
+            network |= {"segmenter": "concatenate", "interpolation_eps": 1e-8}
+            return recipe.replace(**timm_schedule(300), scale_per_axis=False, shift=0.1, backbone=network)
+        return recipe.replace(
+            **timm_schedule(150 if purpose == "few-shot" else 300),
+            lr=5e-4,
+            sampling="farthest-from-first",
+            oversample=1200 / 1024,
+            scale=(2 / 3, 3 / 2),
+            shift=0.2,
+            augmented_votes=True,
+            backbone=network | {"class_token": True},
+        )
+
+    def inputs(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
+        # Shuffled, as the first point starts the patches.
+        drawn = augment.random_indices(clouds, self.backbone.settings.points, shuffled=True)
+        points = augment.normalise(gather(clouds, drawn))
+        points = augment.shift(augment.scale_axes(points, 2 / 3, 3 / 2), 0.2)
+        # Attention ignores order, so shuffling each cloud's patches and hiding the last ones is a random mask.
+        centres = self.backbone.centres(points)
+        centres = gather(centres, torch.rand_like(centres[..., 0]).argsort(1))
+        return self.backbone.patches(points, centres), centres
+
+    def rebuild(self, patches: Tensor, centres: Tensor) -> Tensor:
+        """The hidden patches' points, relative to their centres: (B, hidden, K, 3)."""
+        backbone, visible = self.backbone, self.visible
+        tokens = backbone.embedding(patches, trained=visible)[:, :visible]  # BatchNorm sees the hidden patches too
+        encoded = backbone.encoder(tokens, backbone.position(centres[:, :visible]))
+        rows = torch.cat([encoded, self.mask_token.expand(patches.shape[0], patches.shape[1] - visible, -1)], 1)
+        decoded = self.decoder(rows, self.position(centres), rows=slice(visible, None))
+        return self.to_points(decoded).unflatten(2, (-1, 3))
+
+    def forward(self, patches: Tensor, centres: Tensor) -> Tensor:
+        return chamfer(self.rebuild(patches, centres).flatten(0, 1), patches[:, self.visible :].flatten(0, 1)).mean()

@@ -1,1 +1,0 @@
-"""One file per evaluation protocol. The harness finds them by their file names."""
