@@ -59,7 +59,7 @@ class FewShot(Finetuning):
 
     def tasks(self, settings: FewShotSettings) -> list[Task]:
         self.setup.require_classes()
-        tasks = []
+        tasks, too_large = [], []
         for way, shot in product(settings.ways, settings.shots):
             name, one = f"{way}-way-{shot}-shot", settings.replace(ways=(way,), shots=(shot,))
             published = [fold for i in range(PUBLISHED_FOLDS) if (fold := self._published(one, i))]
@@ -70,13 +70,16 @@ class FewShot(Finetuning):
                     "Ask for fewer --seeds, or --set few-shot.published_folds=false."
                 )
             if not folds and len(eligible_classes(self.dataset, shot, settings.queries)) < way:
-                self.left_out.append(
-                    f"{name} needs {way} classes with {shot} training and {settings.queries} test shapes"
-                )
+                too_large.append(name)
                 continue
             seeded = ("seeded folds, not the published ones",) if self.dataset.name == "modelnet40" else ()
             differences = published[0].differences if published else seeded
             tasks.append(self.task(name, one, way * shot, spread="folds", fingerprints=folds, differences=differences))
+        if too_large:
+            self.left_out.append(
+                f"too few classes have the shapes for {', '.join(too_large)} with {settings.queries} test shapes each; "
+                "lower few-shot.ways, few-shot.shots or few-shot.queries with --set"
+            )
         return tasks
 
     def problem(self, trial: Trial) -> Dataset:

@@ -16,10 +16,11 @@ from harness.training.engine import Engine
 from harness.training.features import evaluation_batch_size, extract_features
 from harness.training.loop import Objective, Trainer
 from harness.training.settings import TrainingSettings
-from harness.training.svm import choose_c, standardise, svm_predictions
+from harness.training.svm import C_CANDIDATES, choose_c, made_up_features, standardise, svm_predictions
 
 # PointJEM's paper gives no recipe for its linear layer. This is the one its authors released with PointMoment.
 LAYER_RECIPE = TrainingSettings(epochs=100, batch_size=16, optimiser="adam", lr=0.3, final_lr=0, weight_decay=1e-6)
+MOST_SHAPES_TIMED = 5_000
 
 
 class ProbeSettings(ProbeRecipe):
@@ -83,10 +84,17 @@ class LinearProbe(Protocol):
         return layer.linear.cpu()(torch.from_numpy(test)).argmax(1).numpy()
 
     def estimate_seconds(self, trial: Trial) -> float:
-        """Features only: the time of a fit depends on how well they separate."""
         backbone, view, engine = trial.weights.build(), trial.task.settings, trial.engine
         sample = self.dataset.train[: evaluation_batch_size(view, engine)]
         extract_features(backbone, view, sample[:2], engine)
         started = engine.now()
         extract_features(backbone, view, sample, engine)
-        return (engine.now() - started) * (len(self.dataset.train) + len(self.dataset.test)) / len(sample)
+        shapes = len(self.dataset.train)
+        seconds = (engine.now() - started) * (shapes + len(self.dataset.test)) / len(sample)
+        # One fit, on made-up features and at most MOST_SHAPES_TIMED, stands for the two readings and the choice of C.
+        timed = min(shapes, MOST_SHAPES_TIMED)
+        features, labels = made_up_features(timed, backbone.feature_width, len(self.dataset.class_names))
+        svm_predictions(features[:2], np.arange(2), features[:1], [1])  # loads libsvm
+        started = engine.now()
+        svm_predictions(features, labels, features[: timed // 4 + 1], [view.svm_c])
+        return seconds + (engine.now() - started) * (shapes / timed) ** 2 * (2 + 0.8**2 * len(C_CANDIDATES))

@@ -56,8 +56,11 @@ class PartSegmentation(Finetuning):
         return self.setup.recipe("segmentation")
 
     def tasks(self, settings: Recipe) -> list[Task]:
-        if self.dataset.train.parts is None or len(self.dataset.train) < 2 or not len(self.dataset.test):
-            raise UnsupportedError(f"{self.dataset.name} does not have training and test shapes with per-point labels")
+        if self.dataset.train.parts is None:
+            raise UnsupportedError(f"{self.dataset.name} has no per-point labels")
+        if len(self.dataset.train) < 2 or not len(self.dataset.test):
+            sizes = f"{len(self.dataset.train)} training and {len(self.dataset.test)} test shapes"
+            raise UnsupportedError(f"{self.dataset.name} has {sizes}, and needs at least 2 and 1")
         self.setup.backbone(self.setup.backbone_settings).segmenter(2, 2)  # raises for one that cannot segment
         return [self.task("", settings, len(self.dataset.train))]
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -16,8 +15,8 @@ from harness.data.demo import demo_dataset
 from harness.discovery import discover, find, own_traceback
 from harness.errors import HarnessError
 from harness.progress import console
+from harness.runs.describe import settings_of
 from harness.runs.execute import execute
-from harness.runs.plan import Evaluation
 from harness.runs.planner import make_plan
 from harness.runs.request import Request
 from harness.runs.subjects import pair
@@ -33,11 +32,8 @@ def _protocol(method: str, backbone: str | None, protocol: str, folder: Path) ->
     shapes = replace(shapes, benchmark="modelnet40")
     request = Request(method, protocol, backbone, dataset=shapes, pretrain_data=shapes, preset="demo", seeds=1)
     request = replace(request, results=folder, device="cpu")
-    brief: dict[str, Any] = {}
-    for step in make_plan(request).steps.values():
-        owner = f"{step.job.protocol}." if isinstance(step, Evaluation) else ""
-        known = step.job.settings.get("protocol" if owner else "method", {})
-        brief |= {owner + key: value for key, value in BRIEF.items() if key in known}
+    keys = [*settings_of(method, "demo")["key"], *settings_of(protocol, "demo")["key"]]
+    brief = {key: BRIEF[name] for key in keys if (name := key.rpartition(".")[2]) in BRIEF}
     plan = make_plan(replace(request, settings=brief))
     if problems := [*plan.broken, *(str(record.error) for record in execute(plan))]:
         raise HarnessError(problems[0])
@@ -47,7 +43,7 @@ def _protocol(method: str, backbone: str | None, protocol: str, folder: Path) ->
 def _checks(name: str, backbone: str | None, folder: Path) -> Iterator[tuple[str, Callable[[], str]]]:
     plugin = find("method", name)
     if plugin.classes(Method) or not plugin.classes(Backbone):  # an encoder alone has only the protocols to pass
-        subject = next(pair({plugin: plugin.load(Method)}, backbone, None))
+        subject = next(pair({plugin: plugin.load(Method)}, backbone))
         if isinstance(subject, str):
             raise HarnessError(f"Cannot check {subject}.")
         backbone = subject.backbone.name

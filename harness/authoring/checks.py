@@ -82,8 +82,6 @@ class Checks:
     def finite_loss(self) -> str:
         method, trainer = self.start()
         terms = trainer.forward(next(trainer.endless_batches()))
-        if "loss" not in terms or not all(isinstance(t, torch.Tensor) and t.dim() == 0 for t in terms.values()):
-            raise HarnessError("Return a scalar tensor from `forward`, or a dict of them with one named `loss`.")
         if bad := [name for name, term in terms.items() if not term.isfinite()]:
             raise HarnessError(f"{', '.join(bad)} is not finite. Look for a log, root or division at zero.")
         if not terms["loss"].requires_grad:

@@ -10,7 +10,9 @@ from harness.errors import HarnessError
 def new_method(name: str) -> Path:
     """Writes a small method that already trains under ./methods, and returns its path. No file is ever replaced."""
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name) or len(name) > 60 or name == "all":
-        raise HarnessError(f"{name!r} cannot name a method. Use lower-case letters, digits and hyphens, as in my-idea.")
+        raise HarnessError(
+            f"{name!r} cannot name a method. Start with a letter, use only a-z, 0-9 and -, and avoid `all`."
+        )
     name = name.replace("_", "-")
     if taken := discover("method").get(name):
         raise HarnessError(f"There is already a method named {name}: {taken.path}.")

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,9 +8,11 @@ from harness.cli import options
 
 
 def run(
-    method: Annotated[str | None, Option(help="A name, a comma list or all.")] = None,
-    protocol: Annotated[str, Option(help="A name, a comma list or all.")] = "linear-probe",
-    backbone: Annotated[str | None, Option(help="A name, a comma list or all. Default: the method's own.")] = None,
+    method: Annotated[list[str] | None, Option(help="A name, a comma list or all.")] = None,
+    protocol: Annotated[list[str] | None, Option(help="A name, a comma list or all. Default: linear-probe.")] = None,
+    backbone: Annotated[
+        list[str] | None, Option(help="A name, a comma list or all. Default: the method's own.")
+    ] = None,
     checkpoint: Annotated[
         Path | None, Option(metavar="FILE", help="Weights to score, ours or another repository's.")
     ] = None,
@@ -22,7 +25,9 @@ def run(
     recipe: Annotated[
         str, Option(metavar="backbone|method", help="Fine-tune all methods alike, or each as its own paper does.")
     ] = "backbone",
-    dataset: Annotated[str | None, Option(help="Names or folders to score on. Default: the protocol's own.")] = None,
+    dataset: Annotated[
+        list[str] | None, Option(help="Names or folders to score on. Default: the protocol's own.")
+    ] = None,
     pretrain_data: Annotated[str | None, Option(help="A name or a folder. Default: the method's own.")] = None,
     data: options.Data = None,
     up_axis: options.UpAxis = "y",
@@ -41,6 +46,11 @@ def run(
 ) -> None:
     """Pretrain where needed, then score. Finished jobs are not run again."""
     arguments: dict[str, Any] = locals() | {"settings": options.parse_settings(settings)}
+    arguments["protocol"] = protocol or "linear-probe"
     from harness.runs import api
 
-    api.run(**arguments)
+    try:
+        api.run(**arguments)
+    except KeyboardInterrupt:
+        print("\nStopped. Finished jobs are kept, and the same command goes on from there.", file=sys.stderr)
+        raise

@@ -32,7 +32,14 @@ def as_backbone(encoder: nn.Module | Callable[[], nn.Module], name: str, points:
         return copy.deepcopy(encoder).cpu() if isinstance(encoder, nn.Module) else encoder()
 
     with torch.random.fork_rng([]), torch.no_grad():
-        features = _encode(build().eval(), torch.rand(2, points or 128, 3))
+        built, clouds = build().eval(), torch.rand(2, points or 128, 3)
+        try:
+            features = _encode(built, clouds)
+        except (RuntimeError, TypeError) as error:
+            raise HarnessError(
+                f"The encoder {name} failed on clouds of shape {tuple(clouds.shape)}: {error}\n"
+                "Channels come last, so transpose them for Conv1d. If it needs a fixed size, give as_backbone `points`."
+            ) from error
     if not isinstance(features, Tensor) or features.dim() != 2 or len(features) != 2:
         found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
         raise HarnessError(f"The encoder {name} must return one row of features a cloud. For 2 clouds it gave {found}.")

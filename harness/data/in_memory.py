@@ -72,7 +72,7 @@ def from_torch_geometric(
 
 def _array_items(split: str, points: Array, labels: Array | None, parts: Array | None) -> list[_Item]:
     if getattr(points, "ndim", 3) == 2:
-        raise HarnessError(f"{split}_points is one cloud, of shape {tuple(points.shape)}. Pass a list of clouds.")
+        raise HarnessError(f"The {split} points are one cloud, of shape {tuple(points.shape)}. Pass a list of clouds.")
     for kind, values in (("labels", labels), ("parts", parts)):
         if values is not None and len(values) != len(points):
             raise HarnessError(f"{split}_{kind} has {len(values):,} entries for {len(points):,} clouds.")

@@ -77,7 +77,11 @@ def name_variants(records: Mapping[str, Summary], places: Mapping[str, set[Place
 
     # Choices and versions label the whole family, so that one run's columns stay on one row.
     extend(records, _choices, _differing(map(_choices, records.values())))
-    extend(records, _versions, telling(_versions))
+    extend(records, _versions, versions := telling(_versions))
+    if "method code" in versions:
+        last = max(record.finished for record in records.values())
+        if len(newest := {r.job.code.get("method") for r in records.values() if r.finished == last}) == 1:
+            labels |= {g: (*labels[g], "newest") for g, r in records.items() if r.job.code.get("method") in newest}
     for describe in (_settings, _hardware, _group):
         extend({group for groups in clashes() for group in groups}, describe, telling(describe))
     return {group: ", ".join(label) for group, label in labels.items()}

@@ -39,13 +39,19 @@ def _show(plan: Plan, table: pd.DataFrame) -> None:
         console.print(f"About {duration(table['seconds'].sum())} on this machine, besides start-up and compiling.")
 
 
+def _as_backbone(encoder: nn.Module | type[nn.Module]) -> type[Backbone]:
+    if isinstance(encoder, type) and issubclass(encoder, Backbone):
+        return encoder
+    return as_backbone(encoder, getattr(encoder, "__name__", type(encoder).__name__))
+
+
 def run(
     method: Names | None = None,
     protocol: Names = "linear-probe",
     *,
     backbone: Names | None = None,
     checkpoint: str | Path | None = None,
-    encoder: nn.Module | type[Backbone] | None = None,
+    encoder: nn.Module | type[nn.Module] | None = None,
     name: str | None = None,
     recipe: str = "backbone",
     dataset: Source | Sequence[Source] | None = None,
@@ -74,7 +80,7 @@ def run(
         protocol=protocol,
         backbone=backbone,
         checkpoint=None if checkpoint is None else Path(checkpoint).expanduser(),
-        encoder=as_backbone(encoder, type(encoder).__name__) if isinstance(encoder, nn.Module) else encoder,
+        encoder=None if encoder is None else _as_backbone(encoder),
         name=name,
         recipe=recipe,
         dataset=dataset,

@@ -26,6 +26,8 @@ def available() -> pd.DataFrame:
 def settings_of(name: str, preset: str = "paper", backbone: str | None = None) -> pd.DataFrame:
     """Each `--set` key with its value and meaning. The frame's `attrs["heading"]` says under which conditions."""
     known = {name: plugin for kind in KINDS for name, plugin in discover(kind).items()}
+    if name.endswith(".py"):
+        known[name] = find("method", name)
     if name not in known:
         raise unknown("method, backbone or protocol", name, known)
     plugin, chosen = known[name], named_preset(preset)

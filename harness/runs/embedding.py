@@ -11,7 +11,7 @@ from harness.checkpoints.checkpoint import read_checkpoint
 from harness.contracts.backbone import Backbone
 from harness.data.dataset import Dataset
 from harness.data.in_memory import from_arrays
-from harness.discovery import discover, find
+from harness.discovery import discover, find, name_of
 from harness.errors import HarnessError
 from harness.files import write_atomically
 from harness.progress import console
@@ -59,7 +59,7 @@ def _stored_weights(store: Store, method: str, backbone: str | None, preset: str
     rows = [
         f"  {store.weights_path(key)}  {_conditions(each)}  {labels[key]}".rstrip() for key, each in records.items()
     ]
-    advice = "Choose with --backbone or --preset, or pass one of these as --checkpoint:"
+    advice = "Pass one of these as --checkpoint, or choose with --backbone or --preset where they differ:"
     raise HarnessError("\n".join([f"{store.folder} has {len(rows)} pretrainings of {method}. {advice}", *rows]))
 
 
@@ -111,6 +111,7 @@ def embed(
     if not 0 <= seed <= MOST_SEED:
         raise HarnessError(f"--seed must be between 0 and {MOST_SEED:,}, not {seed}.")
     if method is not None:
+        method = name_of(Path(method)) if method.endswith(".py") else method
         checkpoint = _stored_weights(Store(Path(results).expanduser()), method, backbone, preset, pretrain_seed)
     elif backbone or preset or pretrain_seed:
         raise HarnessError(

@@ -45,8 +45,7 @@ def _perform(step: Origin | Evaluation, plan: Plan) -> tuple[Outcome, Weights | 
             return step.produce(plan.engine, plan.store, watch)
     parent = weights = None
     if step.job.parent:
-        if not (parent := plan.store.finished(step.job.parent)):
-            raise HarnessError("The job that it starts from failed.")
+        parent = plan.store.finished(step.job.parent)
         if not step.protocol.measures_pretraining:
             weights = Weights.load(plan.store.weights_path(step.job.parent), step.protocol.setup.backbone)
     result = step.protocol.evaluate(
@@ -87,6 +86,8 @@ def execute(plan: Plan) -> list[Record]:
             console.print(label)
         outcome, cause = Outcome(), None
         try:
+            if job.parent in {failure.job.id for failure in failures}:
+                raise HarnessError("The job that it starts from failed.")
             outcome, weights = _perform(step, plan)
             path = plan.store.weights_path(job.id)
             if weights and (job.id in parents or path.exists()):  # a damaged file is replaced even if nothing needs it
@@ -102,7 +103,8 @@ def execute(plan: Plan) -> list[Record]:
             hardware=plan.engine.hardware(),
             versions=versions(),
         )
-        plan.store.write(record)
+        if not (cause and plan.store.finished(job.id)):  # failing to remake lost weights keeps the scores
+            plan.store.write(record)
         if cause:
             failures.append(record)
         console.print(f"{label}: {f'FAILED. {cause}' if cause else _headline(outcome) + duration(record.seconds)}")

@@ -51,7 +51,7 @@ def import_checkpoint(request: Request, preset: Preset, engine: Engine, override
     name = checkpoint.path.stem if request.name is None else request.name
     name = checked_name(name, checkpoint.found.provenance.method)
     backbone, source = checkpoint.found.backbone, checkpoint.found.settings
-    if request.backbone and backbone.name not in listed(request.backbone) and request.backbone != "all":
+    if request.backbone and not {backbone.name, "all"} & set(listed(request.backbone)):
         raise HarnessError(f"{checkpoint.path} holds a {backbone.name} backbone. Leave out --backbone, or include it.")
     fields = type(source).model_fields
     weights = checkpoint.weights({key: value for key, value in overrides.values["backbone"].items() if key in fields})

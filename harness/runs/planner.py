@@ -10,7 +10,7 @@ from harness.contracts.protocol import Protocol, Setup
 from harness.data.dataset import Dataset
 from harness.discovery import Plugin, PluginError, own_traceback
 from harness.errors import HarnessError, MissingDataError, UnsupportedError
-from harness.runs.encoders import encoder_origin
+from harness.runs.encoders import encoder_origin, randomised
 from harness.runs.evaluations import evaluation_job, marked_with_recipe
 from harness.runs.imports import checked_name, import_checkpoint
 from harness.runs.origins import Origin, Subject, pretraining_origin
@@ -19,7 +19,7 @@ from harness.runs.plan import Evaluation, Plan
 from harness.runs.request import Request, Source, plugins
 from harness.runs.sources import Sources
 from harness.runs.store import Store
-from harness.runs.subjects import pair
+from harness.runs.subjects import Imported, pair
 from harness.runs.tensorboard import log_folder
 from harness.training.engine import Engine
 
@@ -36,9 +36,12 @@ class _Planner:
         self.protocols: dict[Plugin, type[Protocol]] = {}
         self.methods: dict[Plugin, type[Method]] = {}
         self.imports: list[Origin] = []
+        self.controlled: list[Imported] = []
         if request.checkpoint is not None:
             plan.imported = import_checkpoint(request, plan.preset, engine, self.overrides)
+            found = plan.imported.checkpoint.found
             self.imports.append(plan.imported.origin)
+            self.controlled.append((found.backbone, found.settings))
         if request.encoder:
             self.import_encoder(checked_name(request.name or request.encoder.name), request.encoder)
         for plugin in protocols:
@@ -53,6 +56,7 @@ class _Planner:
 
     def import_encoder(self, name: str, encoder: type[Backbone]) -> None:
         self.imports.append(encoder_origin(name, encoder, self.plan.preset, self.plan.engine, self.overrides))
+        self.controlled.append((randomised(self.imports[-1]), None))
 
     @contextmanager
     def noting_obstacles(self, label: str) -> Iterator[None]:
@@ -76,13 +80,14 @@ class _Planner:
         protocols = sorted(self.protocols.items(), key=lambda item: item[1].measures_pretraining)
         for origin, (plugin, protocol) in product(self.imports, protocols):
             self.add_imported(origin, plugin, protocol)
-        found = plan.imported.checkpoint.found if plan.imported else None
-        for subject in pair(self.methods, self.request.backbone, found):
+        for subject in pair(self.methods, self.request.backbone, self.controlled):
             if isinstance(subject, str):
                 plan.unsupported[subject] = None
                 continue
             with self.noting_obstacles(subject.plugin.name):
-                subject.settings(plan.preset, self.overrides)  # checked even where all data is missing
+                _, network, _ = subject.settings(plan.preset, self.overrides)  # even where all data is missing
+                if not subject.method.pretrained:
+                    subject.backbone(network)  # raises where an encoder cannot be made random
                 for plugin, protocol in protocols:
                     label = f"{plugin.name} of {subject.plugin.name} on {subject.backbone.name}"
                     sources = [None] if protocol.measures_pretraining else self.sources.to_score(protocol.datasets)

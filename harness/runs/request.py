@@ -21,12 +21,15 @@ def listed(value: Source | Sequence[Source] | None) -> list[Any]:
     """One item, several, or a comma list, as a list."""
     if isinstance(value, str):
         return [value] if Path(value).is_dir() else list(dict.fromkeys(filter(None, map(str.strip, value.split(",")))))
-    return [] if value is None else list(value) if isinstance(value, Sequence) else [value]
+    if isinstance(value, Sequence):
+        return [item for each in value for item in listed(each)]
+    return [] if value is None else [value]
 
 
 def plugins(kind: Kind, names: Names | None) -> list[Plugin]:
     chosen = listed(names)
-    return list(discover(kind).values()) if chosen == ["all"] else [find(kind, name) for name in chosen]
+    found = (plugin for name in chosen for plugin in (discover(kind).values() if name == "all" else [find(kind, name)]))
+    return list(dict.fromkeys(found))
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Request:
         for option, count in (("--seeds", self.seeds), ("--pretrain-seeds", self.pretrain_seeds)):
             if count is not None and not 1 <= count <= MOST_SEEDS:
                 raise HarnessError(f"{option} must be between 1 and {MOST_SEEDS:,}, not {count}.")
+        if file := next((path for path in (self.results, *self.results.parents) if path.is_file()), None):
+            raise HarnessError(f"--results needs a folder, and {file} is a file.")
         if self.recipe not in RECIPES:
             raise unknown("recipe", self.recipe, RECIPES)
         has_weights = self.checkpoint is not None or self.encoder is not None

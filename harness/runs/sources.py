@@ -1,5 +1,6 @@
 """Chooses the preset, and loads each dataset of a run once."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import cast, get_args
 
@@ -7,7 +8,7 @@ from harness.data.catalog import BENCHMARKS, data_folder, load_dataset
 from harness.data.dataset import Dataset
 from harness.data.demo import demo_dataset
 from harness.data.demo_names import DEMO_DATASETS, DEMO_PRETRAINING
-from harness.errors import MissingDataError, unknown
+from harness.errors import HarnessError, MissingDataError, unknown
 from harness.runs.request import Request, Source, listed
 from harness.settings import Preset
 from harness.training.engine import Engine
@@ -26,7 +27,10 @@ def _is_demo(source: Source) -> bool:
 def choose_preset(request: Request, folder: Path | None, engine: Engine) -> tuple[Preset, str]:
     """The preset, and a sentence that says why and how to get another."""
     if request.preset:
-        return named_preset(request.preset), "as asked."
+        unused = request.preset == "demo" and folder and not request.dataset
+        return named_preset(request.preset), "as asked." + (
+            " It uses your data only if you name a --dataset." if unused else ""
+        )
     named = [source for source in (*listed(request.dataset), request.pretrain_data) if source is not None]
     if not folder and all(map(_is_demo, named)):
         return "demo", (
@@ -44,22 +48,24 @@ class Sources:
         self.preset, self.reason = choose_preset(request, self.folder, engine)
         self.loaded: dict[str | Path, Dataset | MissingDataError] = {}
 
+    def _read(self, source: str | Path) -> Dataset:
+        if _is_demo(source):
+            return demo_dataset(str(source))
+        if source not in BENCHMARKS and not Path(source).expanduser().exists():
+            if isinstance(source, Path) or "/" in source:
+                raise HarnessError(f"There is no folder at {source}.")
+            raise unknown("dataset", source, [*BENCHMARKS, *DEMO_DATASETS, "or the path of a folder"])
+        dataset, up = load_dataset(source, self.folder, self.request.up_axis), self.request.up_axis
+        if up == "y" or dataset.benchmark:
+            return dataset
+        return replace(dataset, differences=(*dataset.differences, f"{dataset.name}: read with {up} up"))
+
     def load(self, source: Source) -> Dataset:
         if isinstance(source, Dataset):
             return source
         if source not in self.loaded:
-            if (
-                isinstance(source, str)
-                and source not in BENCHMARKS | DEMO_DATASETS
-                and not Path(source).expanduser().exists()
-            ):
-                raise unknown("dataset", source, [*BENCHMARKS, *DEMO_DATASETS, "or the path of a folder"])
             try:
-                self.loaded[source] = (
-                    demo_dataset(str(source))
-                    if _is_demo(source)
-                    else load_dataset(source, self.folder, self.request.up_axis)
-                )
+                self.loaded[source] = self._read(source)
             except MissingDataError as error:
                 self.loaded[source] = error
         if isinstance(found := self.loaded[source], MissingDataError):
@@ -76,12 +82,12 @@ class Sources:
     def to_pretrain(self, default: str | None, scored: Dataset | None) -> Dataset:
         if self.request.pretrain_data is not None:
             return self.load(self.request.pretrain_data)
+        if default is None and scored is not None and not _is_demo(scored.name):
+            return scored
         if self.preset == "demo":
             return self.load(DEMO_PRETRAINING)
-        if default is None and scored is not None:
-            return scored
         try:
             return self.load(default or "modelnet40")
         except MissingDataError as error:
-            other = "a folder" if default == "modelnet40" else "modelnet40, or a folder"
+            other = "DIR" if default == "modelnet40" else "modelnet40, or --pretrain-data DIR"
             raise MissingDataError(f"{error} Or pretrain on other shapes: --pretrain-data {other}.") from None

@@ -41,6 +41,19 @@ class Objective(nn.Module):
         """`step` counts from 0."""
 
 
+def _checked(result: Any) -> Terms:
+    terms = result if isinstance(result, dict) else {"loss": result}
+    if not isinstance(terms.get("loss"), Tensor):
+        raise HarnessError("`forward` must return a scalar tensor, or a dict that has one under `loss`.")
+    terms = {name: torch.as_tensor(term) for name, term in terms.items()}
+    for name, term in terms.items():
+        if term.numel() != 1:
+            raise HarnessError(f"`forward` gave {name} the shape {tuple(term.shape)}. Reduce it to a scalar.")
+        if name == "seconds" or name.startswith("monitor/"):
+            raise HarnessError(f"`forward` named a term {name}, which the harness records itself. Rename it.")
+    return terms
+
+
 def _optimiser(model: nn.Module, settings: TrainingSettings) -> torch.optim.Optimizer:
     decayed: list[Tensor] = []
     undecayed: list[Tensor] = []
@@ -80,8 +93,7 @@ class Trainer:
         with torch.no_grad():
             inputs = self.objective.prepare(batch)
         with self.engine.autocast():
-            terms = self.compute(*inputs)
-        return terms if isinstance(terms, dict) else {"loss": terms}
+            return _checked(self.compute(*inputs) if isinstance(inputs, tuple | list) else self.compute(inputs))
 
     def backward(self, batch: Batch) -> Terms:
         terms = self.forward(batch)

@@ -12,14 +12,15 @@ from harness.files import write_atomically
 from harness.progress import console
 from harness.training.loop import Trainer
 
-SECONDS_BETWEEN_SAVES = 120
+SECONDS_BETWEEN_SAVES = 10
+MOST_SHARE_OF_TIME = 0.02
 
 
 class ResumePoint:
-    """Saved between epochs, as time passes."""
+    """Saved between epochs, as often as costs little."""
 
     def __init__(self, path: Path, trainer: Trainer) -> None:
-        self.path, self.trainer, self.saved_at = path, trainer, time.monotonic()
+        self.path, self.trainer, self.due = path, trainer, time.monotonic() + SECONDS_BETWEEN_SAVES
         self.device = trainer.engine.device
         self.parts: dict[str, Any] = {
             "objective": trainer.objective,
@@ -35,11 +36,11 @@ class ResumePoint:
         content = io.BytesIO()
         torch.save(state, content)
         write_atomically(self.path, content.getvalue())
-        self.saved_at = time.monotonic()
 
     def save_if_due(self) -> None:
-        if time.monotonic() - self.saved_at >= SECONDS_BETWEEN_SAVES:
+        if (started := time.monotonic()) >= self.due:
             self.save()
+            self.due = started + max(SECONDS_BETWEEN_SAVES, (time.monotonic() - started) / MOST_SHARE_OF_TIME)
 
     def restore(self) -> None:
         """Does nothing where there is no state, or a damaged one."""

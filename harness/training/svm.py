@@ -55,3 +55,10 @@ def choose_c(features: np.ndarray, labels: np.ndarray, seed: int) -> float:
     """The best C for standardised features, from training data alone. Ties go to the smaller."""
     cs = [c / features.shape[1] for c in C_CANDIDATES]
     return cs[held_out_accuracies(features, labels, cs, seed).argmax()]
+
+
+def made_up_features(shapes: int, width: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Features and labels to time a fit with. They vary in few directions and overlap, as learnt ones do."""
+    random, labels = np.random.default_rng(0), np.arange(shapes) % classes
+    hidden = 0.55 * random.normal(size=(classes, 64))[labels] + random.normal(size=(shapes, 64))
+    return np.maximum(hidden @ random.normal(size=(64, width)) / 8, 0).astype(np.float32), labels

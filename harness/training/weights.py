@@ -53,7 +53,9 @@ def _backbone_named(name: str, method: str) -> type[Backbone]:
         for backbone in brought:
             if isinstance(backbone, type) and backbone.name == name:
                 return backbone
-    raise HarnessError(f"These weights need the backbone {name}. Run this where its method's file is found.")
+    raise HarnessError(
+        f"These weights need the backbone {name}. It must be defined by a method's file under ./methods."
+    )
 
 
 def is_weights_file(path: Path) -> bool:

@@ -16,6 +16,7 @@ TUTORIAL = (Path(__file__).parents[2] / "docs/adding-a-method.md").read_text(enc
 def failures(name, backbone=None):
     table = harness.check(name, backbone)
     assert set(discover("protocol")) <= set(table["check"])
+    assert "runs" in table.set_index("check")["detail"]["few-shot"]
     return table[~table["passed"]].to_dict("records")
 
 
@@ -69,7 +70,7 @@ def test_a_planted_fault_is_found(write, tmp_path, check, body, advice):
     write("methods/faulty.py", source)
     plugin = find("method", "faulty")
     checks = Checks(
-        next(pair({plugin: plugin.load(Method)}, "transformer" if check == "no_collapse" else "pointnet", None)),
+        next(pair({plugin: plugin.load(Method)}, "transformer" if check == "no_collapse" else "pointnet")),
         tmp_path,
     )
     with pytest.raises(HarnessError, match=advice):

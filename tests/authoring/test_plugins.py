@@ -138,3 +138,35 @@ def test_new_method_replaces_nothing(write):
     ):
         with pytest.raises(HarnessError, match=expected):
             harness.new_method(name)
+
+
+class Dropping(torch.nn.Linear):
+    def __init__(self, rate=0.0):
+        super().__init__(3, 32)
+        self.rate = rate
+        torch.nn.init.zeros_(self.weight)
+
+    def forward(self, clouds):
+        return torch.nn.functional.dropout(super().forward(clouds).relu().amax(1), self.rate, self.training)
+
+
+def test_an_encoder_that_differs_only_in_training_is_scored_again(quick, records):
+    for rate in (0.0, 0.9):
+        torch.manual_seed(0)
+        quick("untrained", encoder=Dropping(rate), name="mine")
+    assert pretrainings(records).count("mine") == 2
+
+
+def test_an_encoders_control_is_its_own_network_with_new_weights(quick):
+    scores = quick("untrained", encoder=Dropping, name="mine").query("setting == 'standardised'")
+    accuracy = scores.groupby("method")["value"].mean()
+    assert set(scores["backbone"]) == {"Dropping"} and accuracy["untrained"] > accuracy["mine"] + 10
+
+
+def test_a_lone_input_and_a_logged_number_are_taken_as_meant(write, quick, tmp_path):
+    source = METHOD.replace(
+        "return -self.backbone(points).std(0).mean()", "return {'loss': self.backbone(points).mean(), 'n': 2.5}"
+    )
+    write("methods/loose.py", source + "\n    def inputs(self, clouds):\n        return clouds\n")
+    quick("loose")
+    assert harness.curves(tmp_path / "results")["n"].tolist() == [2.5]

@@ -1,6 +1,5 @@
 """Each geometry function, and the SVM, beside its plain form."""
 
-import numpy as np
 import pytest
 import torch
 from sklearn.svm import SVC
@@ -8,7 +7,7 @@ from sklearn.svm import SVC
 from harness import geometry
 from harness.geometry import operators, plain
 from harness.training.engine import Engine
-from harness.training.svm import svm_predictions
+from harness.training.svm import made_up_features, svm_predictions
 from tests import oracles
 
 pytestmark = pytest.mark.speed
@@ -73,11 +72,7 @@ def test_geometry(benchmark, name, size, form):
 
 @both_forms
 def test_svm(benchmark, form):
-    """ModelNet40's sizes, with features that vary in few directions, as learnt ones do."""
-    generator = np.random.default_rng(0)
-    labels = generator.integers(40, size=9840 + 2468)
-    hidden = 0.55 * generator.normal(size=(40, 64))[labels] + generator.normal(size=(len(labels), 64))
-    features = np.maximum(hidden @ generator.normal(size=(64, 2048)) / 8, 0).astype(np.float32)
+    features, labels = made_up_features(9840 + 2468, 2048, 40)
     train, known, test = features[:9840], labels[:9840], features[9840:]
     fits = {
         "harness": lambda: svm_predictions(train, known, test, [0.1])[0],

@@ -9,7 +9,7 @@ import harness
 from harness import HarnessError
 from harness.checkpoints.checkpoint import read_checkpoint
 from harness.cli import app
-from harness.runs.plan import make_plan
+from harness.runs.planner import make_plan
 from harness.runs.request import Request
 from tests.checkpoints.files import lightning, saved, strl, tiny
 
@@ -106,7 +106,7 @@ def test_the_papers_figure_is_shown_only_where_the_name_claims_it(tmp_path, run,
     score(name="point-jepa@released")
     figures = harness.scores(tmp_path / "out").dropna(subset="paper_mean")
     assert figures[["method", "n", "paper_mean"]].to_numpy().tolist() == [["point-jepa@released", 1, 93.7]]
-    with pytest.raises(HarnessError, match="is from point-jepa"):
+    with pytest.raises(HarnessError, match="are from point-jepa"):
         score(name="point-mae@released")
 
 

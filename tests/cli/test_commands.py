@@ -15,13 +15,16 @@ def command(*arguments):
 
 def test_run_then_report(tmp_path):
     options = ["--set", "epochs=1", "--dataset", "demo-parts", "--pretrain-data", "demo-parts", "--results", tmp_path]
-    run = command("run", "--method", "point-jem", "--device", "cpu", *options)
+    run = command("run", "--method", "point-jem", "--method", "untrained", "--device", "cpu", *options)
     assert run.returncode == 0 and run.stderr.startswith("Preset demo, as there is no data folder")
     assert "\x1b" not in run.stderr
     assert "linear-probe" in command("report", "--results", tmp_path).stdout
     with (tmp_path / "report/scores.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
-    assert {(row["method"], row["n"], row["paper_mean"]) for row in rows} == {("point-jem", "3", "")}
+    assert {(row["method"], row["n"], row["paper_mean"]) for row in rows} == {
+        ("point-jem", "3", ""),
+        ("untrained", "3", ""),
+    }
 
 
 @pytest.mark.parametrize("arguments", [["run", "--method", "nope"], ["run", "--set", "epochs"], ["bench", "nope"]])

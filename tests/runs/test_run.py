@@ -55,6 +55,8 @@ def test_settings_data_and_pretraining_seeds_each_make_other_jobs(quick, tiny, r
         ({"dataset": "mn40"}, "Unknown dataset 'mn40'. Choose from: modelnet40"),
         ({"preset": "big"}, "Choose from: demo, small, paper"),
         ({"device": "tpu"}, "Choose from: cpu"),
+        ({"dataset": "meshs/"}, "There is no folder at meshs/"),
+        ({"results": __file__}, "is a file"),
         ({"seeds": 0}, "between 1 and"),
         ({"settings": {"epoch": 3}}, "Unknown setting 'epoch'. Choose from: epochs"),
         ({"settings": {"backbone.depth": 3}}, "Choose from: backbone.points, backbone.k"),
@@ -125,6 +127,7 @@ def test_an_interrupted_pretraining_resumes_to_the_same_curves(quick, tmp_path, 
         return step(trainer, batch)
 
     monkeypatch.setattr(resume, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(resume, "MOST_SHARE_OF_TIME", 1)
     monkeypatch.setattr(loop.Trainer, "step", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         quick("point-jepa", settings=settings)
