@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 
-from harness.backbones import dgcnn, transformer
+from harness.backbones import transformer
 from harness.geometry import plain
 from harness.layers.attention import Block
 from harness.layers.dense import Dense
@@ -21,9 +21,13 @@ def dense_then_max(self, x):
     return dense(self, x).max(-2).values
 
 
-def dense_on_concatenation(self, per_cloud, per_point, cloud_first):
+def dense_then_max_and_mean(self, x):
+    return max_and_mean(dense(self, x))
+
+
+def linear_on_concatenation(self, per_cloud, per_point, cloud_first):
     per_cloud = per_cloud[:, None].expand(-1, per_point.shape[1], -1)
-    return dense(self, torch.cat([per_cloud, per_point] if cloud_first else [per_point, per_cloud], 2))
+    return self.linear(torch.cat([per_cloud, per_point] if cloud_first else [per_point, per_cloud], 2))
 
 
 def edge_conv(self, x):
@@ -70,17 +74,17 @@ def token_segmenter(self, points, category):
     spread = interpolate(points, centres, tokens, backbone.settings.interpolation_eps)
     local = self.refine(self.spread(torch.cat([points, spread], 2)))
     per_cloud = torch.cat([max_and_mean(tokens), self.category(category)], 1)
-    return self.head(dense_on_concatenation(self.join, per_cloud, local, cloud_first=False))
+    return self.head(self.join.finish(linear_on_concatenation(self.join, per_cloud, local, cloud_first=False)))
 
 
 def swap_in(monkeypatch):
     monkeypatch.setattr(Dense, "forward", dense)
     monkeypatch.setattr(Dense, "then_max", dense_then_max)
-    monkeypatch.setattr(Dense, "on_concatenation", dense_on_concatenation)
+    monkeypatch.setattr(Dense, "linear_on_concatenation", linear_on_concatenation)
+    monkeypatch.setattr(Dense, "then_max_and_mean", dense_then_max_and_mean)
     monkeypatch.setattr(Dropout, "forward", torch.nn.Dropout.forward)
     monkeypatch.setattr(EdgeConv, "forward", edge_conv)
     monkeypatch.setattr(PatchEmbedding, "forward", patch_embedding)
     monkeypatch.setattr(Block, "forward", block)
     monkeypatch.setattr(transformer.TokenSegmenter, "forward", token_segmenter)
-    for module in (dgcnn, transformer):
-        monkeypatch.setattr(module, "max_and_mean", max_and_mean)
+    monkeypatch.setattr(transformer, "max_and_mean", max_and_mean)

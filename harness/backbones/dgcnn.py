@@ -12,7 +12,6 @@ from harness.errors import UnsupportedError
 from harness.layers.dense import Dense
 from harness.layers.dropout import Dropout
 from harness.layers.edge_conv import SLOPE, EdgeConv
-from harness.layers.pooling import max_and_mean
 from harness.precision import at_least_float32, full_precision
 from harness.settings import Preset
 
@@ -93,7 +92,7 @@ class DGCNN(Backbone):
         for block in self.edges:
             maps.append(block(maps[-1]))
         local = torch.cat(maps[1:], 2)
-        return self.fuse.then_max(local) if self.max_only else max_and_mean(self.fuse(local)), local
+        return self.fuse.then_max(local) if self.max_only else self.fuse.then_max_and_mean(local), local
 
     def forward(self, points: Tensor) -> Tensor:
         return self.features(points)[0]

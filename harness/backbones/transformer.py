@@ -12,7 +12,6 @@ from harness.contracts.backbone import Backbone, BackboneSettings, shortened
 from harness.contracts.recipes import ProbeRecipe, Purpose, Recipe
 from harness.errors import UnsupportedError
 from harness.geometry import farthest_points, gather, interpolate, knn
-from harness.kernels import keeping_only_input
 from harness.layers.attention import Encoder, position_mlp, rising, standardise
 from harness.layers.dense import Dense
 from harness.layers.dropout import Dropout
@@ -184,8 +183,10 @@ class TokenSegmenter(nn.Module):
         # Interpolation is linear, so the layer that follows it can be applied to the few tokens instead.
         for_point, for_token = self.spread.linear.weight[:, :3], self.spread.linear.weight[:, 3:]
         spread = interpolate(points, centres, F.linear(tokens, for_token), self.backbone.settings.interpolation_eps)
-        local = self.refine(self.spread.finish(F.linear(points, for_point, self.spread.linear.bias).add_(spread)))
         per_cloud = torch.cat([max_and_mean(tokens), self.category(category)], 1)
-        joined = self.join.on_concatenation(per_cloud, local, cloud_first=False)
         dropout, narrow, out = self.head[0], cast(Dense, self.head[1]), self.head[2]
-        return out(narrow.finish(keeping_only_input(lambda x: narrow.linear(dropout(x)), joined)))
+        z = F.linear(points, for_point, self.spread.linear.bias).add_(spread)
+        z = self.spread.finish_into(z, self.refine.linear)
+        z = self.refine.finish_into(z, lambda x: self.join.linear_on_concatenation(per_cloud, x, cloud_first=False))
+        z = self.join.finish_into(z, lambda x: narrow.linear(dropout(x)))
+        return narrow.finish_into(z, out)

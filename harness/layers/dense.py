@@ -1,10 +1,15 @@
 """Linear, BatchNorm and activation: the unit of every point-wise network and head."""
 
+from collections.abc import Callable
+
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.func import functional_call
 
+from harness.kernels import keeping_only_input, runs_on_cpu_kernels
 from harness.layers.batch_norm import activate, fold, linear_moments
-from harness.layers.pooling import linear_max
+from harness.layers.linear_max import linear_max
+from harness.layers.pooling import max_and_mean, normalised_max_and_mean
 
 
 class Dense(nn.Module):
@@ -29,6 +34,21 @@ class Dense(nn.Module):
         """BatchNorm and activation, for callers that have a cheaper way to the linear layer's output."""
         return activate(self.norm(linear_output.flatten(0, -2)), self.slope).view_as(linear_output)
 
+    def finish_into(self, linear_output: Tensor, next_product: Callable[[Tensor], Tensor]) -> Tensor:
+        """next_product(finish(linear_output)), without keeping the activation between them on the CPU."""
+        if not (self.training and runs_on_cpu_kernels(linear_output)):
+            return next_product(self.finish(linear_output))
+        norm = self.norm
+        copies = {name: buffer.clone() for name, buffer in norm.named_buffers()}  # backward would update them again
+
+        def both(z: Tensor) -> Tensor:
+            return next_product(activate(functional_call(norm, copies, z.flatten(0, -2)), self.slope).view_as(z))
+
+        result = keeping_only_input(both, linear_output)
+        for name, buffer in norm.named_buffers():
+            buffer.copy_(copies[name])
+        return result
+
     def forward(self, x: Tensor) -> Tensor:
         rows = x.flatten(0, -2)
         # A narrow input's covariance costs less than normalising the output; a wide one's costs more.
@@ -41,11 +61,16 @@ class Dense(nn.Module):
         weight, bias = self.folded(x)
         return activate(linear_max(x, weight) + bias, self.slope)
 
-    def on_concatenation(self, per_cloud: Tensor, per_point: Tensor, cloud_first: bool) -> Tensor:
-        """The layer on each point's features joined to its cloud's, whose share is computed once per cloud."""
+    def then_max_and_mean(self, x: Tensor) -> Tensor:
+        """(B, N, inputs) to (B, 2 · outputs)."""
+        if self.training and runs_on_cpu_kernels(x):
+            return normalised_max_and_mean(self.linear(x), self.norm, self.slope)
+        return max_and_mean(self(x))
+
+    def linear_on_concatenation(self, per_cloud: Tensor, per_point: Tensor, cloud_first: bool) -> Tensor:
+        """The linear layer on each point's features joined to its cloud's, whose share is computed once per cloud."""
         boundary = (per_cloud if cloud_first else per_point).shape[-1]
         first, second = self.linear.weight[:, :boundary], self.linear.weight[:, boundary:]
         for_cloud, for_point = (first, second) if cloud_first else (second, first)
-        return self.finish(
-            F.linear(per_point, for_point).add_(F.linear(per_cloud, for_cloud, self.linear.bias)[:, None])
-        )
+        cloud_share = F.linear(per_cloud, for_cloud, self.linear.bias)[:, None]
+        return F.linear(per_point, for_point).add_(cloud_share)

@@ -29,4 +29,4 @@ class PartSegmenter(nn.Module):
     def forward(self, points: Tensor, category: Tensor) -> Tensor:
         whole, local = self.backbone.features(points)  # type: ignore[operator]
         per_cloud = torch.cat([whole, self.category(category)], 1)
-        return self.head(self.join.on_concatenation(per_cloud, local, cloud_first=True))
+        return self.head(self.join.finish(self.join.linear_on_concatenation(per_cloud, local, cloud_first=True)))

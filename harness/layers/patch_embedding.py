@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from harness.layers.batch_norm import fold, linear_moments
 from harness.layers.dense import Dense
-from harness.layers.pooling import linear_max, two_layer_max
+from harness.layers.linear_max import linear_max, two_layer_max
 from harness.precision import at_least_float32
 
 

@@ -1,19 +1,19 @@
-"""Maxima over points, alone and after a linear layer."""
+"""The maximum and the mean over points."""
 
-import functools
 from typing import Any
 
 import numpy as np
 import torch
 from numba import prange
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness.geometry.cpu import keep_larger
 from harness.kernels import kernel, per_chunk, runs_on_cpu_kernels
+from harness.layers.batch_norm import activate, fold
 
 
 @kernel
-def _max_over_rows(x: np.ndarray, best: np.ndarray, winners: np.ndarray) -> None:
+def max_over_rows(x: np.ndarray, best: np.ndarray, winners: np.ndarray) -> None:
     groups, rows, channels = x.shape
     for group in prange(groups):
         for channel in range(channels):
@@ -22,106 +22,16 @@ def _max_over_rows(x: np.ndarray, best: np.ndarray, winners: np.ndarray) -> None
             keep_larger(x[group, row], row, best[group], winners[group])
 
 
-@functools.partial(kernel, fastmath=True)
-def _linear_max_backward(
-    gradient: np.ndarray,
-    winners: np.ndarray,
-    x: np.ndarray,
-    weight: np.ndarray,
-    for_x: np.ndarray,
-    for_weight: np.ndarray,
-) -> None:
-    groups, rows, inputs = x.shape
-    shares = len(for_weight)
-    for share in prange(shares):
-        for group in range(share * groups // shares, (share + 1) * groups // shares):
-            for row in range(rows):
-                for i in range(inputs):
-                    for_x[group, row, i] = 0
-            for channel in range(len(weight)):
-                factor, winner = gradient[group, channel], winners[group, channel]
-                to_x, from_weight = for_x[group, winner], weight[channel]
-                for i in range(inputs):
-                    to_x[i] += factor * from_weight[i]
-                to_weight, from_x = for_weight[share, channel], x[group, winner]
-                for i in range(inputs):
-                    to_weight[i] += factor * from_x[i]
-
-
-def _winning_rows(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The maximum of Wx over the rows of each group (groups, rows, inputs), and the rows that attain it."""
-    best = x.new_empty(len(x), len(weight))
+def _pooled(x: Tensor) -> tuple[Tensor, Tensor]:
+    best = x.new_empty(len(x), x.shape[2])
     winners = torch.empty_like(best, dtype=torch.int32)
-    groups = per_chunk(x.shape[1] * len(weight))
-    for chunk, *outputs in zip(x.split(groups), best.split(groups), winners.split(groups), strict=True):
-        _max_over_rows(chunk @ weight.T, *outputs)
-    return best, winners
+    max_over_rows(x, best, winners)
+    return torch.cat([best, x.mean(1)], 1), winners
 
 
-class _LinearMax(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        best, winners = _winning_rows(x, weight)
-        ctx.save_for_backward(x, weight, winners)
-        return best
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        x, weight, winners = ctx.saved_tensors
-        for_x, for_weight = x.new_empty(x.shape), x.new_zeros(torch.get_num_threads(), *weight.shape)
-        _linear_max_backward(gradient, winners, x, weight, for_x, for_weight)
-        return for_x, for_weight.sum(0)
-
-
-class _TwoLayerMax(torch.autograd.Function):
-    """Goes through a chunk of groups at a time, and makes the wide hidden layer again rather than keep it."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, offset: Tensor, first: Tensor, second: Tensor) -> Tensor:
-        groups = per_chunk(x.shape[1] * len(first))
-        chunks = zip(x.split(groups), offset.split(groups), strict=True)
-        best, winners = zip(*(_winning_rows(_hidden(*chunk, first), second) for chunk in chunks), strict=True)
-        ctx.save_for_backward(x, offset, first, second, torch.cat(winners))
-        return torch.cat(best)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        x, offset, first, second, winners = ctx.saved_tensors
-        for_x, for_offset = x.new_empty(x.shape), x.new_empty(offset.shape)
-        for_first, for_second = torch.zeros_like(first), x.new_zeros(torch.get_num_threads(), *second.shape)
-        groups = per_chunk(x.shape[1] * len(first))
-        for start in range(0, len(x), groups):
-            some = slice(start, start + groups)
-            hidden = _hidden(x[some], offset[some], first)
-            for_hidden = torch.empty_like(hidden)
-            _linear_max_backward(gradient[some], winners[some], hidden, second, for_hidden, for_second)
-            for_hidden.mul_(hidden.sign_())
-            torch.sum(for_hidden, 1, out=for_offset[some])
-            torch.matmul(for_hidden, first, out=for_x[some])
-            for_first.addmm_(for_hidden.flatten(0, 1).T, x[some].flatten(0, 1))
-        return for_x, for_offset, for_first, for_second.sum(0)
-
-
-def _hidden(x: Tensor, offset: Tensor, weight: Tensor) -> Tensor:
-    return (x @ weight.T).add_(offset.unsqueeze(-2)).relu_()
-
-
-def two_layer_max(x: Tensor, offset: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    """`linear_max(relu(first·x + offset), second)`, with one offset for all rows of a group."""
-    if not runs_on_cpu_kernels(x):
-        return linear_max(_hidden(x, offset, first), second)
-    return _TwoLayerMax.apply(x.flatten(0, -3), offset.flatten(0, -2), first, second).unflatten(0, x.shape[:-2])
-
-
-def linear_max(x: Tensor, weight: Tensor) -> Tensor:
-    """The maximum of Wx over the second last axis.
-
-    Only each channel's winning row has a gradient, so the CPU keeps the winners in place of the wide
-    activation and replaces both backward matrix products with one row operation per channel.
-    """
-    if not runs_on_cpu_kernels(x):
-        return (x @ weight.T).max(-2).values
-    return _LinearMax.apply(x.flatten(0, -3), weight).unflatten(0, x.shape[:-2])
+def _unpooled(gradient: Tensor, winners: Tensor, rows: int) -> Tensor:
+    for_max, for_mean = gradient[:, None].chunk(2, 2)
+    return (for_mean / rows).repeat(1, rows, 1).scatter_add_(1, winners.long()[:, None], for_max)
 
 
 class _MaxAndMean(torch.autograd.Function):
@@ -129,18 +39,49 @@ class _MaxAndMean(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        best = x.new_empty(len(x), x.shape[2])
-        ctx.shape, ctx.winners = x.shape, torch.empty_like(best, dtype=torch.int32)
-        _max_over_rows(x, best, ctx.winners)
-        return torch.cat([best, x.mean(1)], 1)
+        (pooled, ctx.winners), ctx.rows = _pooled(x), x.shape[1]
+        return pooled
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        for_max, for_mean = gradient[:, None].chunk(2, 2)
-        spread = (for_mean / ctx.shape[1]).expand(ctx.shape).contiguous()
-        return spread.scatter_add_(1, ctx.winners.long()[:, None], for_max)
+        return _unpooled(gradient, ctx.winners, ctx.rows)
 
 
 def max_and_mean(x: Tensor) -> Tensor:
     """(B, N, C) to (B, 2C)."""
     return _MaxAndMean.apply(x) if runs_on_cpu_kernels(x) else torch.cat([x.max(1).values, x.mean(1)], 1)
+
+
+class _NormalisedMaxAndMean(torch.autograd.Function):
+    """Goes through a chunk of clouds at a time, so that only z and its gradient are ever held whole."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, weight: Tensor, bias: Tensor, norm: nn.BatchNorm1d, slope: float) -> Tensor:
+        count, mean, chunks = z.shape[0] * z.shape[1], z.mean((0, 1)), z.split(per_chunk(z[0].numel()))
+        variance = torch.stack([(chunk - mean).square_().sum((0, 1)) for chunk in chunks]).sum(0) / count
+        scale, shift = fold(norm, count, lambda: (mean, variance))
+        pooled, winners = zip(*(_pooled(activate(shift.addcmul(c, scale), slope)) for c in chunks), strict=True)
+        ctx.save_for_backward(z, torch.cat(winners), mean, (variance + norm.eps).rsqrt(), scale, shift)
+        ctx.slope = slope
+        return torch.cat(pooled)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+        z, winners, mean, inverse_spread, scale, shift = ctx.saved_tensors
+        count, for_z = z.shape[0] * z.shape[1], _unpooled(gradient, winners, z.shape[1])
+        chunks = list(zip(*(tensor.split(per_chunk(z[0].numel())) for tensor in (z, for_z)), strict=True))
+        for_weight, for_bias = torch.zeros_like(mean), torch.zeros_like(mean)
+        for values, flowing in chunks:
+            flowing.copy_(torch.ops.aten.leaky_relu_backward(flowing, shift.addcmul(values, scale), ctx.slope, False))
+            for_bias += flowing.sum((0, 1))
+            for_weight += (values - mean).mul_(flowing).sum((0, 1)) * inverse_spread
+        # BatchNorm's gradient: scale · (g − mean(g) − ẑ · mean(g·ẑ)), with ẑ the standardised z.
+        along_z = -scale * inverse_spread * for_weight / count
+        for values, flowing in chunks:
+            flowing.mul_(scale).addcmul_(values, along_z).sub_(scale * for_bias / count + along_z * mean)
+        return for_z, for_weight, for_bias, None, None
+
+
+def normalised_max_and_mean(z: Tensor, norm: nn.BatchNorm1d, slope: float) -> Tensor:
+    """`max_and_mean` after BatchNorm and its activation, in training on the CPU."""
+    return _NormalisedMaxAndMean.apply(z, norm.weight, norm.bias, norm, slope)

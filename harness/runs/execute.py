@@ -73,7 +73,8 @@ def _headline(outcome: Outcome) -> str:
 
 def execute(plan: Plan) -> list[Record]:
     """Returns the records of the jobs that failed. One failure stops only the jobs that start from it."""
-    pending, failures = plan.pending(), []
+    pending = plan.pending()
+    failures: list[Record] = []
     parents = {step.job.parent for step in plan.steps.values()}
     waiting = {step.job.id for step in pending}
     for step in plan.steps.values():

@@ -18,7 +18,7 @@ COMPILE_CHOICES = ("auto", "always", "never")
 STEPS_THAT_REPAY_COMPILING = 10_000
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
 
 
 def _device(name: str | None) -> torch.device:
@@ -63,6 +63,7 @@ class Engine:
             # By default every large tensor is mapped afresh, and faulting its pages in costs more than filling them.
             _GLIBC.mallopt(_M_MMAP_MAX, 0)
             _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+            _GLIBC.mallopt(_M_MXFAST, 0)  # small freed blocks would keep large ones from merging
             _GLIBC.malloc_trim(0)
             _reset_peak_resident_size()
 

@@ -54,6 +54,7 @@ def test_dense(seed, rows, inputs, outputs, slope, bias, training):
     layer = Dense(inputs, outputs, slope, bias)
     assert_same(layer, Dense.forward, oracles.dense, [(3, rows, inputs)], training)
     assert_same(layer, Dense.then_max, oracles.dense_then_max, [(3, 2, rows, inputs)], training)
+    assert_same(layer, Dense.then_max_and_mean, oracles.dense_then_max_and_mean, [(5, rows, inputs)], training)
 
 
 @pytest.mark.parametrize("cloud_first", [True, False])
@@ -61,8 +62,8 @@ def test_dense_on_concatenation(cloud_first):
     torch.manual_seed(0)
     assert_same(
         Dense(9, 6, bias=True),
-        lambda layer, *inputs: layer.on_concatenation(*inputs, cloud_first),
-        lambda layer, *inputs: oracles.dense_on_concatenation(layer, *inputs, cloud_first),
+        lambda layer, *inputs: layer.linear_on_concatenation(*inputs, cloud_first),
+        lambda layer, *inputs: oracles.linear_on_concatenation(layer, *inputs, cloud_first),
         [(3, 4), (3, 7, 5)],
     )
 
