@@ -142,7 +142,7 @@ class PointJEM(Method):
             settings = settings.replace(optimiser="adamw", weight_decay=0.05, warmup=0.05)
         if preset == "small":
             return settings.replace(epochs=12)
-        return settings.replace(epochs=12, code_width=128, units=8) if preset == "demo" else settings
+        return settings.replace(epochs=6, code_width=128, units=8) if preset == "demo" else settings
 
     def inputs(self, clouds: Tensor) -> tuple[Tensor, ...]:
         return tuple(make_view(clouds, self.backbone.settings.points, self.settings) for _ in range(2))
