@@ -3,7 +3,8 @@
 Follows the paper, with its Equations 5 and 6 corrected. The released script has a faulty schedule and never crops.
 """
 
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import islice, pairwise
 from typing import Self
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from harness import Backbone, Method, Preset, TrainingSettings
 from harness.data import augment
 from harness.data.augment import uniform
+from harness.exhibits import Exhibit, Heatmap
 from harness.geometry import gather, knn, neighbour_sum
 from harness.layers.dense import Dense
 from harness.precision import at_least_float32, full_precision
@@ -20,6 +22,7 @@ from harness.settings import DropRate, Fraction
 
 PROBABILITY_FLOOR = 1e-8
 BOX_ATTEMPTS = 10
+BATCHES_FOR_INFORMATION = 160  # with few shapes for each pair of units, independent segments would seem related
 
 
 class JemSettings(TrainingSettings):
@@ -66,6 +69,14 @@ def joint_entropy_terms(first: Tensor, second: Tensor) -> dict[str, Tensor]:
         "jeo": (blocks.sum() - blocks.diagonal().sum()) / (segments * (segments - 1)),
         "ti": -(p * q).sum(2).log().mean(),
     }
+
+
+def mutual_information(codes: Tensor) -> Tensor:
+    """In bits, between each two segments of probabilities (clouds, segments, units)."""
+    clouds, segments, units = codes.shape
+    joint = (codes.flatten(1).T @ codes.flatten(1) / clouds).clamp(min=PROBABILITY_FLOOR**2)
+    logs = codes.mean(0).flatten().clamp(min=PROBABILITY_FLOOR).log2()
+    return (joint * (joint.log2() - logs - logs[:, None])).view(segments, units, segments, units).sum((1, 3))
 
 
 def upsample(points: Tensor, count: int) -> Tensor:
@@ -155,3 +166,11 @@ class PointJEM(Method):
             terms = joint_entropy_terms(first, second)
         loss = s.jed_weight * terms["jed"] + s.jeo_weight * terms["jeo"] + s.ti_weight * terms["ti"]
         return {"loss": loss} | {name: term.detach() for name, term in terms.items()}
+
+    def exhibits(self, clouds: Iterator[Tensor]) -> dict[str, Exhibit]:
+        logits = torch.cat([self.projector(self.backbone(batch)) for batch in islice(clouds, BATCHES_FOR_INFORMATION)])
+        bits = mutual_information(
+            (logits.unflatten(1, (-1, self.settings.units)) / self.settings.temperature).softmax(2)
+        )
+        title = "Mutual information between segments"
+        return {"information": Heatmap(title=title, values=bits, x="segment", y="segment", unit="bits")}

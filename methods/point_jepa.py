@@ -3,6 +3,7 @@
 Follows the released code, which made the published figures.
 """
 
+from collections.abc import Iterator
 from typing import Any, Literal, Self
 
 import torch
@@ -15,7 +16,8 @@ from harness import Method, Preset
 from harness.backbones.transformer import PointTransformer
 from harness.data import augment
 from harness.data.batches import to_device
-from harness.geometry import gather, greedy_path
+from harness.exhibits import Cloud, Clouds, Exhibit
+from harness.geometry import gather, greedy_path, knn
 from harness.layers.attention import Encoder, position_mlp, standardise
 from harness.settings import DropRate, FractionRange, ScaleRange
 from harness.training.teacher import Teacher, TeacherSettings
@@ -138,13 +140,17 @@ class PointJEPA(Method):
         targets = sample_targets(self.backbone.settings.groups, self.settings)
         return self.arrange(points, targets, sample_context(self.backbone.settings.groups, targets, self.settings))
 
+    def sequence(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Patch centres, and an order of them in which neighbours lie together."""
+        centres = self.backbone.centres(points)
+        return centres, greedy_path(centres, from_first=self.settings.sequencer_start == "first")
+
     def arrange(self, points: Tensor, targets: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor, int]:
         """Patches and centres with the context's first, the targets' places among them, and the context's length.
 
         Attention ignores order, so the sequence serves only to say which patches lie together.
         """
-        centres = self.backbone.centres(points)
-        sequence = greedy_path(centres, from_first=self.settings.sequencer_start == "first")
+        centres, sequence = self.sequence(points)
         context_first = torch.cat([context, positions_outside(context, centres.shape[1])])
         centres = gather(centres, sequence[:, to_device(context_first, points.device)])
         targets = to_device(context_first.argsort()[targets], points.device)
@@ -166,3 +172,18 @@ class PointJEPA(Method):
 
     def after_step(self, step: int, steps: int) -> None:
         self.teacher.follow(self.backbone.encoder, self.settings.decay(step, steps))
+
+    def exhibits(self, clouds: Iterator[Tensor]) -> dict[str, Exhibit]:
+        """One draw of the context and the targets on each of three shapes."""
+        points, network, rows = next(clouds)[:3], self.backbone.settings, []
+        members = knn(gather(*self.sequence(points)), points, network.group_size).cpu()
+        for cloud, patches in zip(points, members, strict=True):
+            targets = sample_targets(network.groups, self.settings)
+            blocks = {"context": sample_context(network.groups, targets, self.settings)}
+            blocks |= {f"target {number}": block for number, block in enumerate(targets, 1)}
+            panels = {
+                name: torch.full((len(cloud),), -1).index_fill_(0, patches[block].flatten(), int(name != "context"))
+                for name, block in blocks.items()
+            }
+            rows.append(Cloud(points=cloud, panels=panels))
+        return {"patches": Clouds(title="Context and target patches", rows=rows, legend=["context", "target"])}

@@ -80,6 +80,7 @@ class Finetune(Finetuning):
         return Outcome(
             scores=scores("voting", metrics[best], "best") + scores("voting", mean, "last"),
             curves={"test/voting": curve},
+            class_names=list(self.dataset.class_names),
             per_shape={
                 "labels": labels.tolist(),
                 "voting/best": rounds[best].tolist(),

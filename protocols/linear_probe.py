@@ -17,6 +17,7 @@ from harness.training.features import evaluation_batch_size, extract_features
 from harness.training.loop import Objective, Trainer
 from harness.training.settings import TrainingSettings
 from harness.training.svm import C_CANDIDATES, choose_c, made_up_features, standardise, svm_predictions
+from harness.training.tsne import tsne
 
 # PointJEM's paper gives no recipe for its linear layer. This is the one its authors released with PointMoment.
 LAYER_RECIPE = TrainingSettings(epochs=100, batch_size=16, optimiser="adam", lr=0.3, final_lr=0, weight_decay=1e-6)
@@ -61,7 +62,9 @@ class LinearProbe(Protocol):
         train, test = (extract_features(backbone, trial.task.settings, split, trial.engine) for split in splits)
         labels, truth = self.dataset.train.labels, self.dataset.test.labels
         assert labels is not None and truth is not None
-        outcome = Outcome(per_shape={"labels": truth.tolist()})
+        outcome = Outcome(per_shape={"labels": truth.tolist()}, class_names=list(self.dataset.class_names))
+        if trial.seed == 0:
+            outcome.exhibits = tsne(test, truth, self.dataset.class_names)
         if trial.task.settings.classifier == "linear-layer":
             predictions = {"linear-layer": self._train_layer(Split(train, labels), test, trial.engine)}
         else:

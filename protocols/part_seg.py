@@ -12,8 +12,13 @@ from harness.contracts.recipes import Recipe
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
 from harness.errors import UnsupportedError
+from harness.exhibits import Cloud, Clouds, Exhibit
+from harness.training.features import extract_features
 from harness.training.supervised import Segmentation, Supervised
+from harness.training.tsne import tsne
 from harness.training.weights import Weights
+
+SHAPES_DRAWN = 4
 
 
 def part_table(category_parts: Sequence[Sequence[int]]) -> Tensor:
@@ -79,3 +84,24 @@ class PartSegmentation(Finetuning):
         by_rule = {rule: torch.cat(ious).cpu().numpy().astype(float) for rule, ious in pieces.items()}
         names = self.dataset.class_names
         return {rule: Reading(mious(ious, categories, names), ious.round(5)) for rule, ious in by_rule.items()}
+
+    @torch.no_grad()
+    def exhibits(self, model: Supervised, trial: Trial) -> dict[str, Exhibit]:
+        """Shapes at even steps through the categories, so not chosen by their scores; and the frozen features."""
+        test, names, engine = self.dataset.test, self.dataset.class_names, trial.engine
+        assert test.labels is not None
+        steps = np.linspace(0, len(test) - 1, min(SHAPES_DRAWN, len(test))).astype(int)
+        shapes = np.argsort(test.labels, kind="stable")[steps]
+        points, categories, truth = model.eval().prepare(
+            Batches(test[shapes], engine.device).take(torch.arange(len(shapes)))
+        )
+        rows = []
+        for cloud, logits, parts, label in zip(
+            points, model.logits(points, categories), truth, test.labels[shapes], strict=True
+        ):
+            own = torch.tensor(self.dataset.category_parts[label], device=engine.device)
+            panels = {"truth": (parts[:, None] == own).byte().argmax(1), "predicted": logits[:, own].argmax(1)}
+            rows.append(Cloud(points=cloud, panels=panels, label=names[label]))
+        frozen = trial.weights.build()
+        features = extract_features(frozen, frozen.probe_recipe(frozen.settings), test, engine)
+        return {"parts": Clouds(title="Parts of test shapes", rows=rows), **tsne(features, test.labels, names)}

@@ -13,6 +13,7 @@ from harness.contracts.recipes import Recipe
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
 from harness.errors import HarnessError
+from harness.exhibits import Exhibit
 from harness.runs.records import Outcome, Selection
 from harness.training.engine import Engine
 from harness.training.features import evaluation_batch_size
@@ -72,6 +73,10 @@ class Finetuning(Protocol):
         predicted = predictions.cpu().numpy()
         return {trial.task.setting: Reading(accuracies(predicted, batches.split.labels), predicted)}
 
+    def exhibits(self, model: Supervised, trial: Trial) -> dict[str, Exhibit]:
+        """Figures of the first seed's last epoch."""
+        return {}
+
     def _start(self, trial: Trial) -> tuple[Supervised, Trainer, Dataset]:
         problem, recipe = self.problem(trial), trial.task.settings
         model = self.model(trial.weights, recipe, problem)
@@ -93,6 +98,8 @@ class Finetuning(Protocol):
                 chosen[setting, "last"] = reading
         assert problem.test.labels is not None
         outcome = Outcome(curves=trainer.curves, per_shape={"labels": problem.test.labels.tolist()})
+        outcome.class_names = list(problem.class_names)
+        outcome.exhibits = self.exhibits(model, trial) if trial.seed == 0 else {}
         for (setting, selection), reading in chosen.items():
             outcome.scores += scores(setting, reading.metrics, selection)
             outcome.per_shape[f"{setting}/{selection}"] = reading.per_shape.tolist()

@@ -9,6 +9,7 @@ from harness.contracts.backbone import Backbone
 from harness.contracts.recipes import Purpose, Recipe
 from harness.data.augment import sample_random
 from harness.data.batches import Batch
+from harness.exhibits import Exhibit
 from harness.settings import Preset, Settings
 from harness.training.loop import Objective
 from harness.training.settings import TrainingSettings
@@ -52,6 +53,10 @@ class Method(Objective):
 
     def before_training(self, clouds: Iterator[Tensor]) -> None:
         """Sees the training shapes once, shuffled and in batches, as the linear probe would see them."""
+
+    def exhibits(self, clouds: Iterator[Tensor]) -> dict[str, Exhibit]:
+        """The method's own figures. Called after pretraining, in evaluation mode, with shapes as `before_training`."""
+        return {}
 
     def inputs(self, clouds: Tensor) -> tuple[Any, ...]:
         """Sampling, augmentation and masks for stored clouds (B, N, 3). No gradients flow here."""

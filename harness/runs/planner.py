@@ -10,6 +10,7 @@ from harness.contracts.protocol import Protocol, Setup
 from harness.data.dataset import Dataset
 from harness.discovery import Plugin, PluginError, own_traceback
 from harness.errors import HarnessError, MissingDataError, UnsupportedError
+from harness.runs.command import repeating
 from harness.runs.encoders import encoder_origin, randomised
 from harness.runs.evaluations import evaluation_job, marked_with_recipe
 from harness.runs.imports import checked_name, import_checkpoint
@@ -115,7 +116,8 @@ class _Planner:
             origin = pretraining_origin(
                 subject, shapes, protocol_class.per_point, seed, plan.preset, plan.engine, self.overrides
             )
-            self.add_tasks(origin, plugin, protocol_class(self.setup(origin, scored or shapes)), label)
+            protocol = protocol_class(self.setup(origin, scored or shapes))
+            self.add_tasks(origin, plugin, protocol, label, subject.network is not None)
 
     def add_imported(self, origin: Origin, plugin: Plugin, protocol_class: type[Protocol]) -> None:
         label = f"{plugin.name} of {origin.job.method} on {origin.backbone.name}"
@@ -124,9 +126,10 @@ class _Planner:
             return
         for source in self.sources.to_score(protocol_class.datasets):
             with self.noting_obstacles(label):
-                self.add_tasks(origin, plugin, protocol_class(self.setup(origin, self.sources.load(source))), label)
+                protocol = protocol_class(self.setup(origin, self.sources.load(source)))
+                self.add_tasks(origin, plugin, protocol, label, True)
 
-    def add_tasks(self, origin: Origin, plugin: Plugin, protocol: Protocol, label: str) -> None:
+    def add_tasks(self, origin: Origin, plugin: Plugin, protocol: Protocol, label: str, imported: bool) -> None:
         plan = self.plan
         settings, changes = self.overrides.apply(protocol.defaults(), plugin.name)
         tasks = protocol.tasks(settings)
@@ -137,6 +140,7 @@ class _Planner:
                 plan.steps.setdefault(origin.job.id, origin)
             for task_seed in range(task.seeds):
                 job = evaluation_job(start, plugin, protocol, task, task_seed, changes, hardware)
+                job.command = repeating(job, self.request, changes, imported)
                 plan.steps[job.id] = Evaluation(job, protocol, task)
 
     def setup(self, origin: Origin, dataset: Dataset) -> Setup:

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from harness.exhibits import Exhibit
+
 FORMAT_VERSION = 1
 
 Selection = Literal["best", "last"]
@@ -26,7 +28,9 @@ class Outcome(_Strict):
     scores: list[Score] = []
     curves: dict[str, list[float]] = {}  # one value per epoch or voting round
     per_shape: dict[str, list[int] | list[float]] = {}  # in test order: `labels`, and `<setting>/<selection>` results
+    class_names: list[str] = []  # of the labels in `per_shape`
     details: dict[str, float | int | str] = {}
+    exhibits: dict[str, Exhibit] = {}  # what the report is to draw, by a short name
 
 
 class Job(_Strict):
@@ -52,6 +56,7 @@ class Job(_Strict):
     precision: str
     fingerprints: dict[str, str]  # by dataset name
     differences: list[str] = []  # from the papers' conditions
+    command: list[str] = []  # the options of `run` that repeat an evaluation, but for `--data` and the seeds
 
 
 class Record(_Strict):

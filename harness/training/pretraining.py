@@ -4,12 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from harness.contracts.backbone import Backbone, BackboneSettings
 from harness.contracts.method import Method
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
+from harness.discovery import own_traceback
+from harness.exhibits import Exhibit
+from harness.progress import console
 from harness.runs.records import Outcome
 from harness.settings import Settings
 from harness.training import monitor
@@ -34,16 +38,19 @@ class Pretraining:
     def trains(self) -> bool:
         return isinstance(self.settings, TrainingSettings)
 
+    def _previews(self, engine: Engine) -> Iterator[Tensor]:
+        view, shapes = self.backbone.probe_recipe(self.backbone_settings), self.dataset.train
+        for batch in Batches(shapes, engine.device).shuffled(min(PREVIEW_BATCH, len(shapes))):
+            yield view.for_testing(batch.points)
+
     def build(self, engine: Engine) -> Method:
         method = self.method(self.backbone(self.backbone_settings), self.settings).to(engine.device)
-        view, shapes = self.backbone.probe_recipe(self.backbone_settings), self.dataset.train
-
-        def clouds() -> Iterator[Tensor]:
-            for batch in Batches(shapes, engine.device).shuffled(min(PREVIEW_BATCH, len(shapes))):
-                yield view.for_testing(batch.points)
-
-        method.before_training(clouds())
+        method.before_training(self._previews(engine))
         return method
+
+    @torch.no_grad()
+    def exhibits(self, method: Method, engine: Engine) -> dict[str, Exhibit]:
+        return Outcome(exhibits=method.eval().exhibits(self._previews(engine))).exhibits
 
     def trainer(self, method: Method, engine: Engine) -> Trainer:
         assert isinstance(self.settings, TrainingSettings)
@@ -70,7 +77,12 @@ class Pretraining:
                 watch(curves)
         times["probe_seconds"] = sum(curves["monitor/seconds"])
         details = _timing(trainer, sum(curves["seconds"]), peak_memory) | times
-        return Outcome(curves=curves, details=dict(details)), Weights.of(method.backbone)
+        outcome, weights = Outcome(curves=curves, details=dict(details)), Weights.of(method.backbone)
+        try:
+            outcome.exhibits = self.exhibits(method, engine)
+        except Exception as error:  # a picture is not worth a pretraining
+            console.print(f"  The method's figures are left out, as `exhibits` failed:\n{own_traceback(error)}")
+        return outcome, weights
 
     def project(self, engine: Engine, least_steps: int, least_seconds: float) -> dict[str, float]:
         """The timing of a whole run, from a few of its steps."""
