@@ -25,6 +25,7 @@ class Summary(BaseModel):
     seconds: float
     finished: str
     hardware: str
+    path: Path = Path()  # of the record's file, which `load` fills in
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ def load(folders: Iterable[Path]) -> Loaded:
             except (HarnessError, OSError) as error:
                 skipped.append(str(error))
                 continue
+            record.path = path
             earlier = by_id.get(record.job.id)
             if earlier is None or (earlier.error and not record.error):
                 by_id[record.job.id] = record
