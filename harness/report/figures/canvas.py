@@ -1,0 +1,85 @@
+"""Panels, legends and bands, at the sizes of a two-column paper."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+
+from harness.report.figures.series import Sample
+from harness.report.figures.style import Look
+from harness.report.figures.text import line_count, width, wrapped
+
+COLUMN_INCHES, PAGE_INCHES = 3.3, 6.9
+LINE_INCHES = 0.118
+MOST_PANELS = 12
+
+
+def columns_for(panels: int, most: int = 4) -> int:
+    """The fewest rows, filled evenly."""
+    return math.ceil(panels / math.ceil(panels / most))
+
+
+def blank(inches: float, height: float) -> Figure:
+    figure = Figure((inches, height), layout="constrained")
+    FigureCanvasAgg(figure)  # one renderer for all that measures text
+    return figure
+
+
+def grid(
+    titles: Sequence[str], columns: int, panel_height: float, margin: float = 0.0, **sharing: Any
+) -> tuple[Figure, list[Axes]]:
+    """A titled panel each: one at a column's width, more at the page's. `margin` is for wide labels on the left."""
+    inches = COLUMN_INCHES if columns == 1 else PAGE_INCHES
+    rows = math.ceil(len(titles) / columns)
+    headings = [wrapped(title, (inches - margin) / columns - 0.2) for title in titles]
+    figure = blank(inches, rows * (panel_height + LINE_INCHES * line_count(headings)))
+    axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    for spare in axes[len(titles) :]:
+        spare.remove()
+    for panel, heading in zip(axes, headings, strict=False):
+        panel.set_title(heading)
+    return figure, axes[: len(titles)]
+
+
+def label_axes(panel: Axes, x: str, y: str, whole_x: bool = False) -> None:
+    panel.set(xlabel=wrapped(x, 1.6), ylabel=wrapped(y, 1.4))
+    panel.grid(axis="y")
+    panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    if panel.get_xscale() == "linear":
+        panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=whole_x, min_n_ticks=1))
+
+
+def add_legend(figure: Figure, handles: Mapping[str, Artist], handle_inches: float = 0.24) -> None:
+    """Below the panels. The figure grows to hold it, so that they keep their size."""
+    if not handles:
+        return
+    room = figure.get_figwidth() - 0.1
+    labels = [wrapped(label, room - handle_inches - 0.2) for label in handles]
+    columns = columns_for(len(labels), max(1, int(room / (max(map(width, labels)) + handle_inches + 0.15))))
+    legend = figure.legend(
+        list(handles.values()),
+        ["label"] * len(labels),  # matplotlib would drop one that starts with an underscore
+        loc="outside lower center",
+        ncols=columns,
+        handlelength=handle_inches * 10,
+        labelspacing=0.35,
+        borderpad=0.1,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+    figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi + 0.08)
+
+
+def band(panel: Axes, x: ArrayLike, sample: Sample, look: Look, label: str, marked: bool = False) -> None:
+    """The mean ± sd of a curve. Seaborn's `lineplot` aggregates step by step, which takes seconds for long ones."""
+    steps, mean = np.asarray(x), sample.mean
+    panel.plot(steps, mean, label=label, **look.line(marked or len(steps) == 1))
+    if sample.n > 1:
+        panel.fill_between(steps, mean - sample.std, mean + sample.std, color=look.colour, alpha=0.16, linewidth=0)

@@ -1,0 +1,59 @@
+"""Matrices as images."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
+
+from harness.exhibits import Heatmap
+from harness.report.figures.canvas import columns_for, grid
+from harness.report.figures.study import Painting
+from harness.report.figures.style import GREY, PALE
+from harness.report.figures.text import wrapped
+
+MOST_RUNS = 6
+
+
+def show_matrix(ax: Axes, values: np.ndarray, colours: Colormap, scale: Normalize) -> AxesImage:
+    """Seaborn's `heatmap` draws the whole figure to place its ticks, and its cells show seams in a PDF."""
+    aspect = "equal" if values.shape[0] == values.shape[1] else "auto"
+    image = ax.imshow(values, colours.with_extremes(bad=PALE), scale, aspect=aspect, interpolation="nearest")
+    ax.spines[:].set(visible=True, color=GREY, linewidth=0.4)
+    ax.tick_params(length=1.5, width=0.4, pad=1.5, color=GREY)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    return image
+
+
+def add_colour_bar(
+    figure: Figure, axes: Sequence[Axes], image: AxesImage, label: str, ticks: Sequence[float] | None = None
+) -> None:
+    length = min(0.8, 2.0 / figure.get_figheight())
+    bar = figure.colorbar(image, ax=axes, shrink=length, aspect=22, pad=0.02, ticks=ticks, label=wrapped(label, 2))
+    bar.outline.set_linewidth(0.4)  # type: ignore[operator]
+
+
+def check(exhibit: Heatmap) -> None:
+    if len({len(row) for row in exhibit.values}) != 1 or not exhibit.values[0]:
+        raise ValueError("values needs one or more rows of the same length")
+
+
+def paint(exhibits: Mapping[str, Heatmap]) -> Painting:
+    """All on one scale, which has white at 0 if the values have both signs."""
+    matrices = [np.array(exhibit.values) for exhibit in exhibits.values()]
+    low, high = min(map(np.min, matrices)), max(map(np.max, matrices))
+    signed = min(-low, high) > 0.01 * (high - low)  # not for a rounding error
+    scale = Normalize(-max(-low, high), max(-low, high)) if signed else Normalize(low, high)
+    colours = sns.color_palette("vlag" if signed else "mako_r", as_cmap=True)
+    columns = columns_for(len(exhibits), 3)
+    figure, axes = grid(list(exhibits), columns, {1: 2.65, 2: 3.0, 3: 2.1}[columns], margin=0.8)
+    for ax, values, exhibit in zip(axes, matrices, exhibits.values(), strict=True):
+        image = show_matrix(ax, values, colours, scale)
+        ax.set(xlabel=wrapped(exhibit.x, 1.6), ylabel=wrapped(exhibit.y, 1.6))
+    add_colour_bar(figure, axes, image, exhibit.unit)
+    return figure, [f"The colour gives {exhibit.unit}{', on one scale for all panels' * (len(axes) > 1)}."]

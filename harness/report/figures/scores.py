@@ -1,0 +1,163 @@
+"""Every seed's score, beside the published figure."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from harness.report.aggregates import Aggregate, Column, pool
+from harness.report.figures import captions
+from harness.report.figures.canvas import LINE_INCHES, MOST_PANELS, add_legend, columns_for, grid
+from harness.report.figures.series import Sample, Series, choose, grouped
+from harness.report.figures.study import Painting, Sketch, Study
+from harness.report.figures.style import GREY, INK, PALE
+from harness.report.figures.text import line_count, metric_label, width, wrapped
+from harness.report.metrics import is_cost
+from harness.report.verdicts import Check, check_all
+from harness.report.words import listed, natural_order, unique
+
+MOST_RUNS = 12
+LABEL_INCHES = 1.5
+LANES = {"last": -0.2, "best": 0.2}  # within a row, where it has both
+PAPER: dict[str, Any] = {"marker": "D", "markersize": 4, "markeredgewidth": 0.8, "color": INK, "linestyle": ""}
+
+
+def _is_total(metric: str) -> bool:
+    return "/" not in metric and not is_cost(metric)
+
+
+def headline(series: Series) -> str | None:
+    """The first metric that is neither a breakdown nor a cost."""
+    return next(filter(_is_total, (score.metric for score in series.scores)), None)
+
+
+def sketches(study: Study) -> Iterator[Sketch]:
+    for protocol, series in study.protocols.items():
+        if any(map(headline, series)):
+            yield Sketch(
+                ("scores", protocol), f"Scores of each seed: {protocol}", protocol, partial(_paint, study, series)
+            )
+
+
+def _paint(study: Study, candidates: Sequence[Series]) -> Painting:
+    chosen = choose(candidates, MOST_RUNS)
+    by_group = {each.job.group: each for each in chosen.labels}
+    groups = pool([record for each in chosen.labels for record in each.records])
+    series = {each: by_group[group.job.group] for group in groups for each in group.aggregates.values()}
+    checks = check_all(groups)
+    wanted = _panels(series, checks)
+    panels, rows = wanted[:MOST_PANELS], unique(chosen.labels.values())
+    labels = {each: chosen.labels[own] for each, own in series.items() if each.column in panels}
+    published = _closest({each: check for each, check in checks.items() if each in labels})
+
+    ticks = [wrapped(label, LABEL_INCHES) for label in rows]
+    two_lanes = len({each.selection for each in labels}) > 1
+    row_inches = max(0.36 if two_lanes else 0.26, LINE_INCHES * line_count(ticks) + 0.04)
+    titles = [listed(panel.dataset, panel.setting) for panel in panels]
+    columns = columns_for(len(panels), 4 if len(panels) in (4, 7, 8) or len(panels) > 9 else 3)
+    figure, axes = grid(titles, columns, 0.45 + row_inches * len(rows), max(map(width, ticks)))
+    samples = []
+    for each, label in labels.items():
+        ax, y = axes[panels.index(each.column)], rows.index(label) + LANES[each.selection] * two_lanes
+        if each.n:
+            samples.append(Sample.of(series[each], series[each].values(each.setting, each.metric, each.selection)))
+            _seeds(ax, y, samples[-1], study.colours[each.group.job.method], each.selection)
+        elif each.selection == "last":
+            ax.text(0.03, y, "failed", transform=ax.get_yaxis_transform(), va="center", color=GREY, style="italic")
+        if each in published:
+            _published(ax, y, published[each])
+    for index, (ax, panel) in enumerate(zip(axes, panels, strict=True)):
+        _frame(ax, ticks if index % columns == 0 else [""] * len(ticks), panel.metric)
+
+    add_legend(figure, _key(two_lanes, samples, list(published.values())), 0.16)
+    return figure, [
+        "Test scores, with a dot for each of the n values.",
+        "Filled dots are the last epoch or mean round; open dots are the best on the test set." * two_lanes,
+        captions.spread("Ticks and bars", samples, chosen.labels),
+        *_of_the_papers(published, labels),
+        *captions.conditions(chosen),
+        captions.not_shown(len(wanted) - len(panels), "further panels"),
+    ]
+
+
+def _panels(series: Mapping[Aggregate, Series], checks: Mapping[Aggregate, Check]) -> list[Column]:
+    """The headline metric, and any other total that a paper reports."""
+    shown = [
+        each for each in series if each.metric == headline(series[each]) or (each in checks and _is_total(each.metric))
+    ]
+    shown.sort(key=lambda each: (natural_order(each.column.dataset), each.position, natural_order(each.setting)))
+    return unique(each.column for each in shown)
+
+
+def _closest(checks: Mapping[Aggregate, Check]) -> dict[Aggregate, Check]:
+    """A published figure stands once: by the run nearest to its conditions, not by each row of an ablation."""
+    nearest_first = sorted(checks, key=lambda each: (len(each.group.job.overrides), len(checks[each].obstacles)))
+    holders = {id(checks[each].figure): each for each in reversed(nearest_first)}
+    return {each: check for each, check in checks.items() if each in holders.values()}
+
+
+def _seeds(ax: Axes, y: float, sample: Sample, colour: str, selection: str) -> None:
+    # Fanned out by seed and not at random, so that ties show and the figure repeats.
+    fan = np.linspace(-1, 1, sample.n) * min(0.11, 0.035 * (sample.n - 1))
+    fill = colour if selection == "last" else "white"
+    if sample.n > 1:
+        ends = [sample.mean - sample.std, sample.mean + sample.std]
+        ax.plot(ends, [y, y], color=colour, alpha=0.3, linewidth=4, solid_capstyle="butt", gid="sd")
+        ax.plot(sample.mean, y, "|", color=colour, markersize=8.5, markeredgewidth=1.1, gid="mean", zorder=2.5)
+    ax.plot(sample.values, y + fan, "o", color=colour, mfc=fill, markersize=2.8, markeredgewidth=0.6, gid=selection)
+
+
+def _published(ax: Axes, y: float, check: Check) -> None:
+    if check.figure.std:
+        ends = check.figure.mean + np.array([-1, 1]) * check.figure.std
+        ax.plot(ends, [y, y], "|-", color=INK, linewidth=0.7, markersize=3, markeredgewidth=0.7, gid="paper sd")
+    ax.plot(check.figure.mean, y, **PAPER, mfc="white" if check.obstacles else INK, gid="paper", zorder=1.9)
+
+
+def _frame(ax: Axes, ticks: Sequence[str], metric: str) -> None:
+    ax.set_yticks(range(len(ticks)) if any(ticks) else [], ticks if any(ticks) else [])
+    ax.set(ylim=(len(ticks) - 0.5, -0.5), xlabel=wrapped(metric_label(metric), 1.3))
+    ax.hlines(np.arange(1, len(ticks)) - 0.5, 0, 1, PALE, linewidth=0.5, transform=ax.get_yaxis_transform())
+    ax.tick_params(axis="y", length=0, pad=4)
+    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    ax.margins(x=0.08)
+    ax.grid(axis="x")
+
+
+def _key(two_lanes: bool, samples: Sequence[Sample], published: Sequence[Check]) -> dict[str, Artist]:
+    def dot(fill: str) -> Line2D:
+        return Line2D([], [], marker="o", color=GREY, mfc=fill, markersize=3, markeredgewidth=0.6, linestyle="")
+
+    key: dict[str, Any] = {"last": dot(GREY), "best on test": dot("white")} if two_lanes else {"score": dot(GREY)}
+    if any(sample.n > 1 for sample in samples):
+        bar = Line2D([], [], color=GREY, alpha=0.3, linewidth=4, solid_capstyle="butt")
+        key["mean ± sd"] = (bar, Line2D([], [], marker="|", color=GREY, markersize=7, linestyle=""))
+    if any(not check.obstacles for check in published):
+        key["published"] = Line2D([], [], **PAPER)
+    if any(check.obstacles for check in published):
+        key["published, other conditions"] = Line2D([], [], **PAPER, mfc="white")
+    return key
+
+
+def _of_the_papers(published: Mapping[Aggregate, Check], labels: Mapping[Aggregate, str]) -> list[str]:
+    if not published:
+        return []
+    figures = [check.figure for check in published.values()]
+    papers = grouped(figures, lambda figure: figure.paper)
+    sources = (listed(paper, *unique(figure.where for figure in own)) for paper, own in papers.items())
+    differences = [
+        (labels[each], text)
+        for each, check in published.items()
+        for text in (*each.group.differences, *check.differences)
+    ]
+    unlike = captions.by_label(differences, (labels[each] for each in published))
+    return [
+        f"Diamonds are published figures, level with the reading that the paper reports ({'; '.join(sources)}).",
+        "An open diamond is not like for like." * any(check.obstacles for check in published.values()),
+        f"Conditions differ from the paper's: {unlike}." * bool(unlike),
+    ]
