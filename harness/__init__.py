@@ -21,11 +21,13 @@ if TYPE_CHECKING:
     from harness.report.api import scores as scores
     from harness.report.api import write_report as write_report
     from harness.runs.api import run as run
+    from harness.runs.api import sweep as sweep
     from harness.runs.bench import bench as bench
     from harness.runs.curves import curves as curves
     from harness.runs.describe import available as available
     from harness.runs.describe import settings_of as settings_of
     from harness.runs.embedding import embed as embed
+    from harness.runs.status import status as status
     from harness.settings import Preset as Preset
     from harness.settings import Settings as Settings
     from harness.training.settings import TrainingSettings as TrainingSettings
@@ -52,6 +54,8 @@ _MODULES = {
     "run": "runs.api",
     "scores": "report.api",
     "settings_of": "runs.describe",
+    "status": "runs.status",
+    "sweep": "runs.api",
     "write_report": "report.api",
 }
 __all__ = list(_MODULES)

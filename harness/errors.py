@@ -15,5 +15,9 @@ class UnsupportedError(HarnessError):
     """A pairing of method, backbone, protocol and dataset cannot work; the message says why."""
 
 
+class DivergedError(HarnessError):
+    """A loss or an output is not finite, so the job gives no score."""
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> HarnessError:
     return HarnessError(f"Unknown {kind} {name!r}. Choose from: {', '.join(choices)}.")

@@ -1,5 +1,7 @@
 """Progress on standard error: a bar with time left on a terminal, plain lines in a log."""
 
+import io
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +13,35 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 SECONDS_BETWEEN_LOG_LINES = 30
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _Labelled(io.TextIOBase):
+    def __init__(self, label: str) -> None:
+        self.label = label
+
+    def write(self, text: str) -> int:
+        lines = "".join(f"  {self.label}: {line.strip()}\n" for line in text.splitlines() if line.strip())
+        print(lines, end="", file=sys.stderr, flush=True)
+        return len(text)
+
+
+@contextmanager
+def labelled_lines(label: str) -> Iterator[None]:
+    """For jobs that share a terminal: no bars, and each line says whose it is."""
+    console.file = _Labelled(label)  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        console.file = None  # type: ignore[assignment]
+
+
+@contextmanager
+def silence(silent: bool = True) -> Iterator[None]:
+    before, console.quiet = console.quiet, silent or console.quiet
+    try:
+        yield
+    finally:
+        console.quiet = before
 
 
 def duration(seconds: float) -> str:

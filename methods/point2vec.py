@@ -31,6 +31,7 @@ class Point2VecSettings(TeacherSettings):
 class Point2Vec(Method):
     backbones = ("transformer",)
     pretrain_data = "shapenet55"
+    spans_ranks = True
     backbone: PointTransformer
     settings: Point2VecSettings
 

@@ -18,6 +18,7 @@ from harness.exhibits import Exhibit, Heatmap
 from harness.geometry import gather, knn, neighbour_sum
 from harness.layers.dense import Dense
 from harness.precision import at_least_float32, full_precision
+from harness.ranks import whole_batch
 from harness.settings import DropRate, Fraction
 
 PROBABILITY_FLOOR = 1e-8
@@ -138,6 +139,7 @@ def make_view(clouds: Tensor, count: int, settings: JemSettings) -> Tensor:
 
 class PointJEM(Method):
     default_backbone = "dgcnn"
+    spans_ranks = True
     settings: JemSettings
 
     def __init__(self, backbone: Backbone, settings: JemSettings) -> None:
@@ -160,7 +162,8 @@ class PointJEM(Method):
 
     def forward(self, *views: Tensor) -> dict[str, Tensor]:
         s = self.settings
-        codes = [self.projector(self.backbone(view)) for view in views]  # apart: each view has its own statistics
+        # Apart, as each view has its own BatchNorm statistics.
+        codes = [whole_batch(self.projector(self.backbone(view))) for view in views]
         with full_precision(codes[0]):
             first, second = (at_least_float32(code).unflatten(1, (-1, s.units)) / s.temperature for code in codes)
             terms = joint_entropy_terms(first, second)

@@ -102,6 +102,7 @@ class Predictor(nn.Module):
 class PointJEPA(Method):
     backbones = ("transformer",)
     pretrain_data = "shapenet55"
+    spans_ranks = True
     fixed_shapes = False
     backbone: PointTransformer
     settings: JepaSettings

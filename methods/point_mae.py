@@ -36,6 +36,7 @@ def initialise(module: nn.Module, draw: Callable[[Tensor], Tensor]) -> None:
 class PointMAE(Method):
     backbones = ("transformer",)
     pretrain_data = "shapenet55"
+    spans_ranks = True
     backbone: PointTransformer
     settings: MaeSettings
 

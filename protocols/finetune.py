@@ -11,6 +11,7 @@ from harness.data.batches import Batches
 from harness.progress import progress
 from harness.runs.records import Outcome
 from harness.training.features import evaluation_batch_size
+from harness.training.resume import resumable
 from harness.training.supervised import Classification
 from harness.training.weights import Weights
 
@@ -51,7 +52,7 @@ class Finetune(Finetuning):
         return model.to(trial.engine.device).eval()
 
     @torch.no_grad()
-    def _round(self, model: Classification, test: Batches, trial: Trial) -> np.ndarray:
+    def _round(self, model: Classification, test: Batches, trial: Trial) -> torch.Tensor:
         """In float32. Unless votes are augmented, they differ only in the backbone's own draws."""
         predictions, recipe, count = [], model.recipe, trial.task.settings.votes
         for batch in test.in_order(evaluation_batch_size(recipe, trial.engine)):
@@ -61,18 +62,22 @@ class Finetune(Finetuning):
                 points = recipe.for_testing(batch.points)
                 votes = [model.logits(points).softmax(1) for _ in range(count)]
             predictions.append(torch.stack(votes).mean(0).argmax(1))
-        return torch.cat(predictions).cpu().numpy()
+        return torch.cat(predictions).cpu()
 
     def _vote(self, trial: Trial) -> Outcome:
         """Votes with the last epoch of the first seed, so that no choice on the test set enters the mean round."""
         model, labels = self._voter(trial), self.dataset.test.labels
         assert labels is not None
         model.head.load_state_dict(trial.weights.head)
-        test, rounds = Batches(self.dataset.test, trial.engine.device), []
-        with progress("voting", trial.task.settings.voting_rounds) as advance:
-            for _ in range(trial.task.settings.voting_rounds):
-                rounds.append(self._round(model, test, trial))
-                advance()
+        test, planned = Batches(self.dataset.test, trial.engine.device), trial.task.settings.voting_rounds
+        with resumable(trial.resume_file, trial.engine) as resume:
+            done = resume.notes.setdefault("rounds", [])
+            with progress("voting", planned - len(done)) as advance:
+                while len(done) < planned:
+                    resume.reached()
+                    done.append(self._round(model, test, trial))
+                    advance()
+        rounds = [predicted.numpy() for predicted in done]
         metrics = [accuracies(predicted, labels) for predicted in rounds]
         curve = [reading["accuracy"] for reading in metrics]
         best = int(np.argmax(curve))

@@ -15,6 +15,7 @@ from harness.runs.records import Outcome
 from harness.training.engine import Engine
 from harness.training.features import evaluation_batch_size, extract_features
 from harness.training.loop import Objective, Trainer
+from harness.training.resume import resumable
 from harness.training.settings import TrainingSettings
 from harness.training.svm import C_CANDIDATES, choose_c, made_up_features, standardise, svm_predictions
 from harness.training.tsne import tsne
@@ -66,7 +67,7 @@ class LinearProbe(Protocol):
         if trial.seed == 0:
             outcome.exhibits = tsne(test, truth, self.dataset.class_names)
         if trial.task.settings.classifier == "linear-layer":
-            predictions = {"linear-layer": self._train_layer(Split(train, labels), test, trial.engine)}
+            predictions = {"linear-layer": self._train_layer(Split(train, labels), test, trial)}
         else:
             outcome.details["standardised_c"] = c = choose_c(train, labels, seed=0)
             standard_train, standard_test = standardise(train, test)
@@ -79,11 +80,12 @@ class LinearProbe(Protocol):
             outcome.per_shape[f"{setting}/last"] = predicted.tolist()
         return outcome
 
-    def _train_layer(self, train: Split, test: np.ndarray, engine: Engine) -> np.ndarray:
+    def _train_layer(self, train: Split, test: np.ndarray, trial: Trial) -> np.ndarray:
         layer = LinearLayer(test.shape[1], len(self.dataset.class_names))
         recipe = LAYER_RECIPE.replace(batch_size=min(LAYER_RECIPE.batch_size, len(train)))
-        for _ in Trainer(layer, recipe, train, Engine(engine.device, compile="never")).epochs("linear layer"):
-            pass
+        trainer = Trainer(layer, recipe, train, Engine(trial.engine.device, compile="never"))
+        with resumable(trial.resume_file, trial.engine, trainer) as resume:
+            list(trainer.epochs("linear layer", resume.reached))
         return layer.linear.cpu()(torch.from_numpy(test)).argmax(1).numpy()
 
     def estimate_seconds(self, trial: Trial) -> float:

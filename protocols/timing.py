@@ -23,15 +23,15 @@ class Timing(Protocol):
     def tasks(self, settings: ProjectionSettings) -> list[Task]:
         if not (self.setup.pretraining and self.setup.pretraining.trains):
             raise UnsupportedError("there is no pretraining to time")
-        return [Task("measured", Settings(), 1) if self.setup.pretrained_here else Task("projected", settings, 1)]
+        return [Task("measured" if self.setup.pretrained_here else "projected", settings, 1)]
 
     def evaluate(self, trial: Trial) -> Outcome:
-        if trial.parent:
+        if trial.parent and trial.parent.timed_on:  # not so if it was resumed on other hardware
             times = {name: float(value) for name, value in trial.parent.details.items()}
-        else:
-            assert self.setup.pretraining
-            times = self.setup.pretraining.project(trial.engine, **trial.task.settings.model_dump())
-        return Outcome(scores=scores(trial.task.setting, times))
+            return Outcome(scores=scores("measured", times), timed_on=trial.parent.timed_on)
+        assert self.setup.pretraining
+        times = self.setup.pretraining.project(trial.engine, **trial.task.settings.model_dump())
+        return Outcome(scores=scores("projected", times), timed_on=trial.engine.timed_on())
 
     def estimate_seconds(self, trial: Trial) -> float:
         if self.setup.pretrained_here:

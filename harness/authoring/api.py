@@ -14,7 +14,7 @@ from harness.contracts.method import Method
 from harness.data.demo import demo_dataset
 from harness.discovery import discover, find, own_traceback
 from harness.errors import HarnessError
-from harness.progress import console
+from harness.progress import silence
 from harness.runs.describe import settings_of
 from harness.runs.execute import execute
 from harness.runs.planner import make_plan
@@ -57,13 +57,11 @@ def check(name: str, backbone: str | None = None, *, show: bool = False) -> pd.D
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for title, run_check in _checks(name, backbone, Path(folder)):
-            was_quiet, console.quiet = console.quiet, True
             try:
-                passed, detail = True, run_check()
+                with silence():
+                    passed, detail = True, run_check()
             except Exception as error:
                 passed, detail = False, str(error) if isinstance(error, HarnessError) else own_traceback(error)
-            finally:
-                console.quiet = was_quiet
             rows.append({"check": title, "passed": passed, "detail": detail})
             if show:
                 print(f"{'ok  ' if passed else 'FAIL'}  {title}: {detail}", flush=True)

@@ -126,10 +126,16 @@ class Checks:
     def resume(self) -> str:
         expected, path = snapshot(self.trained), self.folder / "resume.pt"
         _, interrupted = self.start()
-        next(interrupted.epochs("check"))
-        ResumePoint(path, interrupted).save()
+        halfway = interrupted.steps_per_epoch + 1
+
+        def save_once() -> bool:
+            if due := interrupted.step_count == halfway:
+                ResumePoint(path, self.engine, interrupted).save()
+            return due
+
+        list(interrupted.epochs("check", save_once))
         method, trainer = self.start()
-        ResumePoint(path, trainer).restore()
+        ResumePoint(path, self.engine, trainer).restore()
         list(trainer.epochs("check"))
         if not _same(expected, snapshot(method.backbone)):
             raise HarnessError("A resumed run differs. Keep counters and queues in buffers, with `register_buffer`.")
@@ -158,9 +164,16 @@ class Checks:
             )
         return seen
 
+    def exhibits(self) -> str:
+        self.engine.start_job(0)
+        pretraining = self.pretraining(3, 1)
+        return ", ".join(pretraining.exhibits(pretraining.build(self.engine), self.engine))
+
     def all(self) -> Iterator[tuple[str, Callable[[], str]]]:
         yield "settings", self.settings
         checks = [self.same_seed, self.save_and_load]
         if self.pretraining(1, 1).trains:
             checks = [self.finite_loss, self.gradients, *checks, self.resume, self.no_collapse]
+        if self.subject.method.exhibits is not Method.exhibits:
+            checks.append(self.exhibits)
         yield from ((check.__name__.replace("_", " "), check) for check in checks)

@@ -13,7 +13,7 @@ def show(
     preset: Annotated[str, Option(metavar="demo|small|paper", help="The preset whose values to show.")] = "paper",
     backbone: Annotated[str | None, Option(help="The backbone whose values to show.")] = None,
 ) -> None:
-    """List methods, backbones, protocols and datasets, or one's settings."""
+    """List methods, backbones, protocols, datasets and ablations, or one's settings."""
     if name:
         from harness.runs.describe import settings_of
 

@@ -18,11 +18,11 @@ Set = Annotated[
 ]
 
 
-def parse_settings(pairs: list[str] | None) -> dict[str, str]:
+def parse_settings(pairs: list[str] | None, option: str = "--set") -> dict[str, str]:
     settings = {}
     for pair in pairs or []:
         key, equals, value = pair.partition("=")
         if not equals:
-            raise HarnessError(f"--set takes KEY=VALUE, not {pair!r}.")
+            raise HarnessError(f"{option} takes KEY=VALUE, not {pair!r}.")
         settings[key.strip()] = value.strip()
     return settings

@@ -1,10 +1,26 @@
+import inspect
+import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from harness.cli import options
+
+
+def _call(function: Callable[..., object], arguments: dict[str, Any]) -> None:
+    arguments["settings"] = options.parse_settings(arguments["settings"])
+    arguments["sbatch"] = options.parse_settings(arguments["sbatch"], "--sbatch")
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers are stopped, and bars closed
+    try:
+        function(**arguments)
+    except KeyboardInterrupt:
+        print("\nStopped. Nothing is lost, and the same command goes on from there.", file=sys.stderr)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def run(
@@ -38,19 +54,51 @@ def run(
     pretrain_seeds: Annotated[int, Option(help="Pretraining runs of each method.")] = 1,
     settings: options.Set = None,
     results: Annotated[Path, Option(metavar="DIR", help="Where records and weights go.")] = Path("results"),
-    device: options.Device = None,
+    device: Annotated[
+        str | None, Option(help="cpu, cuda, mps, or a list such as cuda:0,cuda:1. Default: cuda where there is one.")
+    ] = None,
     precision: options.Precision = None,
     compile: options.Compile = "auto",
+    deterministic: Annotated[bool, Option("--deterministic", help="Repeatable kernels on CUDA. Slower.")] = False,
     tensorboard: Annotated[bool, Option("--tensorboard", help="Also log pretraining curves to TensorBoard.")] = False,
+    jobs: Annotated[int | None, Option(help="Jobs at a time, over the GPUs or cores. Default: one a device.")] = None,
+    threads: Annotated[int | None, Option(help="CPU threads of each job. Default: its share of the cores.")] = None,
+    executor: Annotated[str, Option(metavar="local|slurm", help="Run jobs here, or submit them.")] = "local",
+    partition: Annotated[str | None, Option(help="Slurm: the partition.")] = None,
+    account: Annotated[str | None, Option(help="Slurm: the account.")] = None,
+    gpus: Annotated[
+        int | None, Option(help="Slurm: GPUs of each pretraining; other jobs take one. Default: 1.")
+    ] = None,
+    time_limit: Annotated[
+        int | None, Option(metavar="MINUTES", help="Slurm: when a job saves and is queued again. Default: 240.")
+    ] = None,
+    sbatch: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Slurm: any other option, such as mem=32G.")
+    ] = None,
+    detach: Annotated[bool, Option("--detach", help="Slurm: return once the jobs are submitted.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and the time it will take here.")] = False,
 ) -> None:
     """Pretrain where needed, then score. Finished jobs are not run again."""
-    arguments: dict[str, Any] = locals() | {"settings": options.parse_settings(settings)}
-    arguments["protocol"] = protocol or "linear-probe"
+    arguments = dict(locals())
     from harness.runs import api
 
-    try:
-        api.run(**arguments)
-    except KeyboardInterrupt:
-        print("\nStopped. Finished jobs are kept, and the same command goes on from there.", file=sys.stderr)
-        raise
+    _call(api.run, arguments)
+
+
+def sweep(
+    ablation: Annotated[list[str] | None, Argument(help="Ablations that `list` shows, or all.")] = None,
+    grid: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B", help="Values of a --set key. Several give every combination.")
+    ] = None,
+    **arguments: Any,
+) -> None:
+    """Run a paper's ablation, or a grid of settings. Takes the options of `run`."""
+    from harness.runs import api
+
+    _call(api.sweep, arguments | {"ablation": ablation, "grid": options.parse_settings(grid, "--grid")})
+
+
+# Typer reads a command's options from its signature.
+_own, _shared = (list(inspect.signature(command).parameters.values()) for command in (sweep, run))
+sweep.__signature__ = inspect.Signature(_own[:-1] + _shared)  # type: ignore[attr-defined]
+sweep.__annotations__ |= run.__annotations__

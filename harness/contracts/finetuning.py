@@ -12,12 +12,13 @@ from harness.contracts.protocol import Protocol, Task, Trial, accuracies, scores
 from harness.contracts.recipes import Recipe
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
-from harness.errors import HarnessError
+from harness.errors import DivergedError
 from harness.exhibits import Exhibit
-from harness.runs.records import Outcome, Selection
+from harness.runs.records import Outcome
 from harness.training.engine import Engine
 from harness.training.features import evaluation_batch_size
 from harness.training.loop import Trainer
+from harness.training.resume import resumable
 from harness.training.supervised import Classification, Supervised
 from harness.training.weights import Weights
 
@@ -31,7 +32,7 @@ class Reading:
 
     @property
     def headline(self) -> float:
-        return next(iter(self.metrics.values()))
+        return float(next(iter(self.metrics.values())))
 
 
 def test_logits(model: Supervised, batches: Batches, engine: Engine) -> Iterator[tuple[Tensor, Tensor]]:
@@ -46,7 +47,7 @@ def test_logits(model: Supervised, batches: Batches, engine: Engine) -> Iterator
         finite &= logits.sum(dtype=torch.float32).isfinite()
         yield logits, targets
     if not finite:
-        raise HarnessError("Training diverged: the model's test outputs are not finite. Try a lower lr.")
+        raise DivergedError("Training diverged: the model's test outputs are not finite. Try a lower lr.")
 
 
 class Finetuning(Protocol):
@@ -89,20 +90,25 @@ class Finetuning(Protocol):
         else:
             trainer.check_memory()
         test = Batches(problem.test, trial.engine.device)
-        chosen: dict[tuple[str, Selection], Reading] = {}
-        for _ in trainer.epochs(trial.task.setting):
-            for setting, reading in self.read(model, test, trial).items():
-                trainer.curves[f"test/{setting}"].append(reading.headline)
-                if reading.headline > chosen.setdefault((setting, "best"), reading).headline:
-                    chosen[setting, "best"] = reading
-                chosen[setting, "last"] = reading
+        with resumable(trial.resume_file, trial.engine, trainer) as resume:
+            chosen = resume.notes  # by setting and selection: metrics, and each shape's result
+            for _ in trainer.epochs(trial.task.setting, resume.reached):
+                for setting, reading in self.read(model, test, trial).items():
+                    curve, metrics = trainer.curves[f"test/{setting}"], reading.metrics
+                    # NumPy's scalars could be restored only by unpickling code.
+                    kept = {name: float(value) for name, value in metrics.items()}, reading.per_shape.tolist()
+                    if not curve or reading.headline > max(curve):
+                        chosen[setting] = {"best": kept}
+                    chosen[setting]["last"] = kept
+                    curve.append(reading.headline)
         assert problem.test.labels is not None
         outcome = Outcome(curves=trainer.curves, per_shape={"labels": problem.test.labels.tolist()})
         outcome.class_names = list(problem.class_names)
         outcome.exhibits = self.exhibits(model, trial) if trial.seed == 0 else {}
-        for (setting, selection), reading in chosen.items():
-            outcome.scores += scores(setting, reading.metrics, selection)
-            outcome.per_shape[f"{setting}/{selection}"] = reading.per_shape.tolist()
+        for setting, readings in chosen.items():
+            for selection, (metrics, per_shape) in readings.items():
+                outcome.scores += scores(setting, metrics, selection)
+                outcome.per_shape[f"{setting}/{selection}"] = per_shape
         return (outcome, Weights.of(model.backbone, model.head)) if isinstance(model, Classification) else outcome
 
     def estimate_seconds(self, trial: Trial) -> float | None:

@@ -26,6 +26,8 @@ class Method(Objective):
     backbones: ClassVar[tuple[str, ...] | None] = None  # those that can work; None is any
     pretrain_data: ClassVar[str | None] = "modelnet40"  # None is the training split of each dataset that is scored
     pretrained: ClassVar[bool] = True  # False marks random weights, which fine-tuning never freezes
+    # For torchrun. True where the loss is a mean over clouds, or takes them all through `harness.ranks.whole_batch`.
+    spans_ranks: ClassVar[bool] = False
 
     def __init__(self, backbone: Backbone, settings: Any) -> None:
         super().__init__()

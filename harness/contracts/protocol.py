@@ -72,6 +72,7 @@ class Trial:
     engine: Engine
     starting_weights: Weights | None = None
     parent: Outcome | None = None  # what the pretraining, or the task before, measured
+    resume_file: Path | None = None  # for `harness.training.resume.resumable`
 
     @property
     def weights(self) -> Weights:

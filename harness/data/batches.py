@@ -45,9 +45,12 @@ class Batches:
     def in_order(self, batch_size: int) -> Iterator[Batch]:
         return map(self.take, torch.arange(len(self)).split(batch_size))
 
+    def shuffled_shapes(self, batch_size: int) -> Tensor:
+        """(batches, batch_size): whole batches only, as in the papers."""
+        return torch.randperm(len(self))[: len(self) // batch_size * batch_size].view(-1, batch_size)
+
     def shuffled(self, batch_size: int) -> Iterator[Batch]:
-        """Whole batches only, as in the papers."""
-        return map(self.take, torch.randperm(len(self))[: len(self) // batch_size * batch_size].split(batch_size))
+        return map(self.take, self.shuffled_shapes(batch_size))
 
 
 def _batch(source: Split | Batch, convert: Callable[[Any], Tensor]) -> Batch:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from harness.kernels import per_chunk, runs_on_cpu_kernels
 from harness.precision import at_least_float32, full_precision
+from harness.ranks import shares, whole_batch
 
 
 class _Moments(torch.autograd.Function):
@@ -43,13 +44,17 @@ def fold(norm: nn.BatchNorm1d, count: int, moments: Callable[[], tuple[Tensor, T
     assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None
     mean, variance = norm.running_mean, norm.running_var
     if norm.training:
-        with full_precision(norm.weight):
+        with full_precision(mean):
             mean, variance = moments()
+        if shares() > 1:  # each rank has as many rows; the variance of their means joins the mean of their variances
+            means, variances = whole_batch(torch.stack([mean, variance])[None]).unbind(1)
+            mean, variance, count = means.mean(0), variances.mean(0) + means.var(0, correction=0), count * shares()
         variance = variance.clamp(min=0)  # a constant channel can round below zero
         norm.running_mean.lerp_(mean.detach(), norm.momentum)
         norm.running_var.lerp_(variance.detach() * (count / (count - 1)), norm.momentum)
-    scale = norm.weight * torch.rsqrt(variance + norm.eps)
-    return scale, norm.bias - mean * scale
+    weight, bias = (norm.weight, norm.bias) if norm.affine else (1, 0)
+    scale = weight * torch.rsqrt(variance + norm.eps)
+    return scale, bias - mean * scale
 
 
 def activate(x: Tensor, slope: float) -> Tensor:

@@ -10,6 +10,7 @@ from harness.kernels import keeping_only_input, runs_on_cpu_kernels
 from harness.layers.batch_norm import activate, fold, linear_moments
 from harness.layers.linear_max import linear_max
 from harness.layers.pooling import max_and_mean, normalised_max_and_mean
+from harness.ranks import shares
 
 
 class Dense(nn.Module):
@@ -63,7 +64,7 @@ class Dense(nn.Module):
 
     def then_max_and_mean(self, x: Tensor) -> Tensor:
         """(B, N, inputs) to (B, 2 · outputs)."""
-        if self.training and runs_on_cpu_kernels(x):
+        if self.training and runs_on_cpu_kernels(x) and shares() == 1:  # its backward pass knows one rank's rows only
             return normalised_max_and_mean(self.linear(x), self.norm, self.slope)
         return max_and_mean(self(x))
 

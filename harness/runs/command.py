@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from harness.runs.overrides import describe_changes
-from harness.runs.records import Job
+from harness.runs.records import CHECKPOINT, Job
 from harness.runs.request import Request
 
 
@@ -16,7 +16,7 @@ def repeating(job: Job, request: Request, protocol_changes: Mapping[str, Any], n
         options["name"] = request.name or ""
     if "method" in job.settings:
         options |= {"method": job.method, "backbone": job.backbone, "pretrain-data": job.pretrain_data}
-    elif not request.checkpoint or job.settings["checkpoint"]["layout"] == "encoder":
+    elif not request.checkpoint or job.settings[CHECKPOINT]["layout"] == "encoder":
         options = {"method": job.method}
     options |= {"protocol": job.protocol or "", "dataset": job.dataset, "preset": job.preset}
     options |= {"recipe": job.overrides.get("recipe", ""), "precision": request.precision or ""}
@@ -26,4 +26,5 @@ def repeating(job: Job, request: Request, protocol_changes: Mapping[str, Any], n
         *((name, value) for name, value in options.items() if value),
         *(("set", c) for c in describe_changes(changes)),
     ]
-    return [word for name, value in pairs for word in (f"--{name}", value)]
+    flags = ["--deterministic"] if request.deterministic else []
+    return [word for name, value in pairs for word in (f"--{name}", value)] + flags

@@ -1,6 +1,7 @@
 """`embed`, for the command line and for Python."""
 
 import io
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -82,7 +83,11 @@ def _description(dataset: Dataset) -> dict[str, np.ndarray]:
 def _check_destination(out: Path) -> None:
     if out.suffix != ".npz" or out.is_dir():
         raise HarnessError(f"--out must name a file that ends in .npz, not {out}.")
-    Store(out.parent).check_writable()
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out.parent).close()
+    except OSError as error:
+        raise HarnessError(f"Cannot write to {out.parent}: {error.strerror}.") from error
 
 
 def embed(

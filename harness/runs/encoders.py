@@ -6,8 +6,9 @@ import torch
 
 from harness.contracts.backbone import Backbone, BackboneSettings
 from harness.errors import UnsupportedError
-from harness.runs.origins import CHECKPOINT, Origin, imported_origin
+from harness.runs.origins import Origin, imported_origin
 from harness.runs.overrides import Overrides
+from harness.runs.records import CHECKPOINT
 from harness.settings import Preset
 from harness.training.engine import Engine
 from harness.training.weights import Weights

@@ -17,3 +17,8 @@ def identified(job: Job, parent: Job | None, hardware: str | None = None) -> Job
     deciding = {"settings", "code", "precision", "fingerprints"}
     group = _digest([job.model_dump(include=described | deciding), parent and parent.group, hardware])
     return job.model_copy(update={"group": group, "id": _digest([group, job.pretrain_seed, job.seed])})
+
+
+def on_hardware(job: Job, hardware: str) -> Job:
+    """A timed job that met other hardware than was planned: it keeps its id, but is pooled only with its like."""
+    return job.model_copy(update={"group": _digest([job.group, hardware])})

@@ -13,7 +13,7 @@ from harness.errors import HarnessError
 from harness.runs.code import code_hash, version_of
 from harness.runs.identity import identified
 from harness.runs.overrides import Overrides, describe_changes
-from harness.runs.records import Job, Outcome
+from harness.runs.records import CHECKPOINT, Job, Outcome
 from harness.runs.store import Store
 from harness.settings import Preset, Settings
 from harness.training import loop
@@ -24,8 +24,6 @@ from harness.training.weights import Provenance, Weights
 
 # The `small` preset's epochs are meant for a set of ModelNet40's size. A larger one gets fewer, and takes as long.
 SHAPES_PER_SMALL_EPOCH = 10_000
-
-CHECKPOINT = "checkpoint"  # the key of an imported file among a job's settings and fingerprints
 
 
 @dataclass(frozen=True)
@@ -58,10 +56,15 @@ class Origin:
     pretrained: bool
     source: Pretraining | Weights  # the latter are imported
     method: type[Method] | None = None  # whose paper's fine-tuning recipe can be asked for
+    is_timing = False
 
     @property
     def pretraining(self) -> Pretraining | None:
         return self.source if isinstance(self.source, Pretraining) else None
+
+    @property
+    def pretrains(self) -> bool:
+        return self.pretraining is not None and self.pretraining.trains
 
     def produce(
         self, engine: Engine, store: Store, watch: Callable[[loop.Curves], None] | None
@@ -77,16 +80,26 @@ class Origin:
         return pretraining.project(engine, 2, 1)["pretrain_seconds"] if pretraining and pretraining.trains else 0
 
 
-def stage(job: Job) -> str:
-    return job.protocol or ("import" if CHECKPOINT in job.settings else "pretraining")
-
-
 def preset_differences(preset: Preset) -> list[str]:
     return [] if preset == "paper" else [f"{preset} preset"]
 
 
-def _code(backbone: type[Backbone]) -> dict[str, str]:
-    return {"backbone": version_of(backbone, backbone.version), "loop": str(loop.VERSION)}
+def _code(backbone: type[Backbone], engine: Engine) -> dict[str, str]:
+    code = {"backbone": version_of(backbone, backbone.version), "loop": str(loop.VERSION)}
+    return code | {"kernel": "deterministic"} if engine.deterministic else code
+
+
+def _check_spans_ranks(subject: Subject, batch_size: int, ranks: int) -> None:
+    name = subject.plugin.name
+    if not subject.method.spans_ranks:
+        raise HarnessError(
+            f"{name} does not say that its loss holds when a batch is split over {ranks} processes. "
+            "Set `spans_ranks` as docs/clusters.md describes, or pretrain it on one device."
+        )
+    if batch_size % ranks:
+        raise HarnessError(
+            f"{name}'s batch of {batch_size} cannot be split evenly over {ranks} processes. Use a divisor."
+        )
 
 
 def imported_origin(
@@ -111,7 +124,7 @@ def imported_origin(
         seed=0,
         settings={CHECKPOINT: {"layout": layout}, "backbone": weights.settings.model_dump(mode="json")},
         overrides=changes,
-        code={"conversion": str(conversion.VERSION), **_code(weights.backbone)},
+        code={"conversion": str(conversion.VERSION), **_code(weights.backbone, engine)},
         precision=engine.precision,
         fingerprints={CHECKPOINT: fingerprint},
         differences=[*preset_differences(preset), *differences, *describe_changes(changes)],
@@ -134,6 +147,8 @@ def pretraining_origin(
     if isinstance(settings, TrainingSettings) and settings.batch_size > count:
         settings = settings.replace(batch_size=count)
         differences.append(f"one batch of all {count} pretraining shapes")
+    if isinstance(settings, TrainingSettings) and engine.ranks > 1:
+        _check_spans_ranks(subject, settings.batch_size, engine.ranks)
     job = Job(
         id="",
         group="",
@@ -146,7 +161,7 @@ def pretraining_origin(
         seed=seed,
         settings={"method": settings.model_dump(mode="json"), "backbone": network.model_dump(mode="json")},
         overrides=changes,
-        code={"method": code_hash(subject.method), **_code(subject.backbone)},
+        code={"method": code_hash(subject.method), **_code(subject.backbone, engine)},
         precision=engine.precision,
         fingerprints={shapes.name: shapes.fingerprint},
         differences=differences,

@@ -12,9 +12,9 @@ S = TypeVar("S", bound=Settings)
 
 def spelt(value: Any) -> str:
     """A value as `--set` takes it."""
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return ",".join(map(spelt, value))
-    return value if isinstance(value, str) else json.dumps(value)
+    return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
 def describe_changes(changes: Mapping[str, Any]) -> list[str]:

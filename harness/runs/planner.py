@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import product
 
 from harness.contracts.backbone import Backbone
@@ -16,23 +17,35 @@ from harness.runs.evaluations import evaluation_job, marked_with_recipe
 from harness.runs.imports import checked_name, import_checkpoint
 from harness.runs.origins import Origin, Subject, pretraining_origin
 from harness.runs.overrides import Overrides
+from harness.runs.placement import Placement, place
 from harness.runs.plan import Evaluation, Plan
 from harness.runs.request import Request, Source, plugins
 from harness.runs.sources import Sources
 from harness.runs.store import Store
 from harness.runs.subjects import Imported, pair
+from harness.runs.sweeps import expand
 from harness.runs.tensorboard import log_folder
-from harness.training.engine import Engine
+
+DEFAULT_PROTOCOL = "linear-probe"
+
+
+@dataclass(frozen=True)
+class Decided:
+    """What depends on the machine and the moment of planning, for another process to plan the same jobs by."""
+
+    placement: Placement
+    measured: frozenset[str]
 
 
 class _Planner:
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        methods, protocols = plugins("method", request.method), plugins("protocol", request.protocol)
-        engine = Engine.choose(request.device, request.precision, request.compile)
-        self.sources = Sources(request, engine)
-        self.plan = plan = Plan(self.sources.preset, self.sources.reason, engine, Store(request.results))
-        plan.tensorboard = log_folder(request.results) if request.tensorboard else None
+    """Adds one plain request's jobs to the plan."""
+
+    def __init__(self, request: Request, plan: Plan, sources: Sources, decided: Decided | None) -> None:
+        self.request, self.plan, self.sources, self.decided, engine = request, plan, sources, decided, plan.engine
+        methods, protocols = (
+            plugins("method", request.method),
+            plugins("protocol", request.protocol or DEFAULT_PROTOCOL),
+        )
         self.overrides = Overrides(request.settings, [plugin.name for plugin in methods + protocols])
         self.protocols: dict[Plugin, type[Protocol]] = {}
         self.methods: dict[Plugin, type[Method]] = {}
@@ -75,7 +88,7 @@ class _Planner:
         except Exception as error:
             self.plan.broken[f"Planning failed:\n{own_traceback(error)}"] = None
 
-    def make(self) -> Plan:
+    def add_all(self) -> None:
         plan = self.plan
         # Timing comes last, as it reads a pretraining that the others have planned.
         protocols = sorted(self.protocols.items(), key=lambda item: item[1].measures_pretraining)
@@ -91,7 +104,7 @@ class _Planner:
                     subject.backbone(network)  # raises where an encoder cannot be made random
                 for plugin, protocol in protocols:
                     label = f"{plugin.name} of {subject.plugin.name} on {subject.backbone.name}"
-                    sources = [None] if protocol.measures_pretraining else self.sources.to_score(protocol.datasets)
+                    sources = [None] if protocol.measures_pretraining else self.to_score(protocol)
                     for source in sources:
                         with self.noting_obstacles(label):
                             self.add(subject, plugin, protocol, source, label)
@@ -99,7 +112,10 @@ class _Planner:
             if not self.methods and (keys := list(self.overrides.values[""])):
                 raise HarnessError(f"A checkpoint has no setting {keys[0]!r}. Use backbone.KEY or PROTOCOL.KEY.")
             self.overrides.check_all_known()
-        return plan
+
+    def to_score(self, protocol: type[Protocol]) -> list[Source]:
+        default = self.request.default_dataset
+        return self.sources.to_score((default,) if default else protocol.datasets)
 
     def add(
         self, subject: Subject, plugin: Plugin, protocol_class: type[Protocol], source: Source | None, label: str
@@ -116,7 +132,7 @@ class _Planner:
             origin = pretraining_origin(
                 subject, shapes, protocol_class.per_point, seed, plan.preset, plan.engine, self.overrides
             )
-            protocol = protocol_class(self.setup(origin, scored or shapes))
+            protocol = protocol_class(self.setup(origin, scored or shapes, protocol_class.measures_pretraining))
             self.add_tasks(origin, plugin, protocol, label, subject.network is not None)
 
     def add_imported(self, origin: Origin, plugin: Plugin, protocol_class: type[Protocol]) -> None:
@@ -124,7 +140,7 @@ class _Planner:
         if protocol_class.measures_pretraining:
             self.plan.unsupported[f"{label}: imported weights have no pretraining to measure"] = None
             return
-        for source in self.sources.to_score(protocol_class.datasets):
+        for source in self.to_score(protocol_class):
             with self.noting_obstacles(label):
                 protocol = protocol_class(self.setup(origin, self.sources.load(source)))
                 self.add_tasks(origin, plugin, protocol, label, True)
@@ -133,7 +149,7 @@ class _Planner:
         plan = self.plan
         settings, changes = self.overrides.apply(protocol.defaults(), plugin.name)
         tasks = protocol.tasks(settings)
-        start, hardware = marked_with_recipe(origin, protocol), plan.engine.hardware()
+        start, hardware = marked_with_recipe(origin, protocol), plan.placement.machine
         plan.unsupported |= {f"{label}, {protocol.dataset.name}: {reason}": None for reason in protocol.left_out}
         for task in tasks:
             if not protocol.measures_pretraining or protocol.setup.pretrained_here:
@@ -141,11 +157,19 @@ class _Planner:
             for task_seed in range(task.seeds):
                 job = evaluation_job(start, plugin, protocol, task, task_seed, changes, hardware)
                 job.command = repeating(job, self.request, changes, imported)
-                plan.steps[job.id] = Evaluation(job, protocol, task)
+                plan.steps.setdefault(job.id, Evaluation(job, protocol, task))
 
-    def setup(self, origin: Origin, dataset: Dataset) -> Setup:
+    def is_timed_here(self, origin: Origin) -> bool:
         plan = self.plan
-        record = plan.store.finished(origin.job.id)
+        if self.decided:
+            return origin.job.id in self.decided.measured
+        if not (record := plan.store.finished(origin.job.id)):
+            return origin.job.id in plan.steps
+        on_slurm = self.request.executor == "slurm"  # whose nodes are not known from here
+        return bool(record.outcome.timed_on) and (on_slurm or record.outcome.timed_on == plan.placement.machine)
+
+    def setup(self, origin: Origin, dataset: Dataset, timing: bool = False) -> Setup:
+        plan = self.plan
         return Setup(
             dataset=dataset,
             backbone=origin.backbone,
@@ -156,9 +180,16 @@ class _Planner:
             pretrained=origin.pretrained,
             pretraining=origin.pretraining,
             recipe_of=origin.method if self.request.recipe == "method" else None,
-            pretrained_here=record.hardware == plan.engine.hardware() if record else origin.job.id in plan.steps,
+            pretrained_here=timing and self.is_timed_here(origin),
         )
 
 
-def make_plan(request: Request) -> Plan:
-    return _Planner(request).make()
+def make_plan(request: Request, decided: Decided | None = None) -> Plan:
+    """The requests of a sweep share one plan, and so their identical jobs."""
+    placement, plain_requests = decided.placement if decided else place(request), expand(request)
+    sources = Sources(request, placement.engine)
+    plan = Plan(request, sources.preset, sources.reason, placement, Store(request.results))
+    plan.tensorboard = log_folder(request.results) if request.tensorboard else None
+    for plain in plain_requests:
+        _Planner(plain, plan, sources, decided).add_all()
+    return plan

@@ -5,8 +5,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from harness.exhibits import Exhibit
+from harness.runs.overrides import describe_changes
 
 FORMAT_VERSION = 1
+
+CHECKPOINT = "checkpoint"  # the key of an imported file among a job's settings and fingerprints
 
 Selection = Literal["best", "last"]
 
@@ -30,6 +33,7 @@ class Outcome(_Strict):
     per_shape: dict[str, list[int] | list[float]] = {}  # in test order: `labels`, and `<setting>/<selection>` results
     class_names: list[str] = []  # of the labels in `per_shape`
     details: dict[str, float | int | str] = {}
+    timed_on: str = ""  # the hardware, if the times were all taken on it with no other job of the run beside them
     exhibits: dict[str, Exhibit] = {}  # what the report is to draw, by a short name
 
 
@@ -57,6 +61,17 @@ class Job(_Strict):
     fingerprints: dict[str, str]  # by dataset name
     differences: list[str] = []  # from the papers' conditions
     command: list[str] = []  # the options of `run` that repeat an evaluation, but for `--data` and the seeds
+
+    @property
+    def stage(self) -> str:
+        return self.protocol or ("import" if CHECKPOINT in self.settings else "pretraining")
+
+    @property
+    def title(self) -> str:
+        names = filter(None, (self.method, self.backbone, self.stage, self.dataset, self.setting))
+        of = f" of pretraining {self.pretrain_seed}" if self.protocol and self.pretrain_seed else ""
+        changes = f" ({' '.join(describe_changes(self.overrides))})" if self.overrides else ""
+        return f"{' '.join(names)} seed {self.seed}{of}{changes}"
 
 
 class Record(_Strict):

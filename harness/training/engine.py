@@ -1,15 +1,22 @@
 """The device that jobs run on: its arithmetic, clock, memory and name."""
 
 import ctypes
+import os
 import platform
 import time
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from harness.errors import HarnessError, unknown
+from harness.ranks import on_first_rank
+
+T = TypeVar("T")
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 COMPILE_CHOICES = ("auto", "always", "never")
@@ -38,6 +45,16 @@ class Engine:
     device: torch.device
     precision: str = "float32"
     compile: str = "auto"
+    threads: int | None = None  # None leaves the process's as they are
+    deterministic: bool = False  # asks CUDA for repeatable kernels; the CPU's always are
+    ranks: int = 1  # processes that share the job
+    shared: bool = False  # whether other jobs use the device meanwhile, which spoils its times
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise unknown("precision", self.precision, PRECISIONS)
+        if self.compile not in COMPILE_CHOICES:
+            raise unknown("compile mode", self.compile, COMPILE_CHOICES)
 
     @classmethod
     def choose(cls, device: str | None = None, precision: str | None = None, compile: str = "auto") -> "Engine":
@@ -45,12 +62,28 @@ class Engine:
         chosen = _device(device)
         if precision is None and chosen.type == "cuda":
             precision = "bfloat16" if torch.cuda.get_device_capability(chosen) >= (8, 0) else "float16"
-        precision = precision or "float32"
-        if precision not in PRECISIONS:
-            raise unknown("precision", precision, PRECISIONS)
-        if compile not in COMPILE_CHOICES:
-            raise unknown("compile mode", compile, COMPILE_CHOICES)
-        return cls(chosen, precision, compile)
+        return cls(chosen, precision or "float32", compile)
+
+    @contextmanager
+    def in_charge(self) -> Iterator[None]:
+        """A region with this engine's threads and kernels."""
+        threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+        switches = self.deterministic and not deterministic
+        try:
+            if switches:
+                os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+                torch.use_deterministic_algorithms(True)
+            with threadpool_limits(self.threads):
+                torch.set_num_threads(self.threads or threads)
+                yield
+        finally:
+            torch.set_num_threads(threads)
+            if switches:
+                torch.use_deterministic_algorithms(False)
+
+    def once(self, function: Callable[[], T]) -> T:
+        """For what the ranks of a job must not each do, such as writing its files."""
+        return on_first_rank(function) if self.ranks > 1 else function()
 
     def start_job(self, seed: int) -> None:
         torch.manual_seed(seed)
@@ -73,7 +106,8 @@ class Engine:
         return torch.autocast(self.device.type, PRECISIONS[self.precision] if reduced else None, reduced, False)
 
     def compiles(self, steps: int) -> bool:
-        repays = self.device.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING
+        # The compiler picks its kernels by timing them, so its results need not repeat.
+        repays = self.device.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING and not self.deterministic
         return self.compile == "always" or (self.compile == "auto" and repays)
 
     def forked_randomness(self) -> AbstractContextManager[None]:
@@ -81,6 +115,17 @@ class Engine:
         if self.device.type == "cpu":
             return torch.random.fork_rng([])
         return torch.random.fork_rng([self.device], device_type=self.device.type)
+
+    def random_state(self) -> dict[str, torch.Tensor]:
+        state = {"cpu": torch.get_rng_state()}
+        if self.device.type != "cpu":
+            state[self.device.type] = torch.get_device_module(self.device).get_rng_state(self.device)
+        return state
+
+    def set_random_state(self, state: dict[str, torch.Tensor]) -> None:
+        torch.set_rng_state(state["cpu"])
+        if self.device.type != "cpu" and self.device.type in state:
+            torch.get_device_module(self.device).set_rng_state(state[self.device.type], self.device)
 
     def now(self) -> float:
         """Seconds, once the device has finished what it was given."""
@@ -99,11 +144,19 @@ class Engine:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
     def hardware(self) -> str:
+        return self._device_name() if self.ranks == 1 else f"{self.ranks} × {self._device_name()}"
+
+    def timed_on(self) -> str:
+        """The hardware that a time taken now speaks of; empty where the device is shared."""
+        return "" if self.shared else self.hardware()
+
+    def _device_name(self) -> str:
         if self.device.type == "cuda":
             return torch.cuda.get_device_name(self.device)
         description = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
         model = description.partition("model name")[2].partition("\n")[0].strip(" \t:") or platform.machine()
-        return f"{model}, MPS" if self.device.type == "mps" else f"{model}, {torch.get_num_threads()} threads"
+        threads = self.threads or torch.get_num_threads()
+        return f"{model}, MPS" if self.device.type == "mps" else f"{model}, {threads} thread{'s' * (threads > 1)}"
 
 
 def kilobytes(path: str, field: str) -> int:

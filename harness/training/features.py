@@ -8,7 +8,7 @@ from harness.contracts.backbone import Backbone
 from harness.contracts.recipes import View
 from harness.data.batches import Batches
 from harness.data.dataset import Split
-from harness.errors import HarnessError
+from harness.errors import DivergedError
 from harness.progress import progress
 from harness.training.engine import Engine
 
@@ -37,5 +37,5 @@ def extract_features(backbone: Backbone, view: View, shapes: Split, engine: Engi
             rows.copy_(embed_batch(backbone, view, batch.points))
             advance(len(rows))
     if not features.isfinite().all():
-        raise HarnessError("The backbone's features are not finite: its weights have diverged.")
+        raise DivergedError("The backbone's features are not finite: its weights have diverged.")
     return features.cpu().numpy()

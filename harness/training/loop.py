@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from harness.data.batches import Batch, Batches
 from harness.data.dataset import Split
-from harness.errors import HarnessError
+from harness.errors import DivergedError, HarnessError
 from harness.progress import console, progress
 from harness.training.engine import Engine
 from harness.training.memory import check_batch_fits
@@ -23,6 +23,8 @@ VERSION = 1  # raise it with any change to what training computes
 
 Terms = dict[str, Tensor]
 Curves = dict[str, list[float]]
+
+_STATEFUL = ("objective", "optimiser", "scaler")
 
 
 class Objective(nn.Module):
@@ -84,16 +86,45 @@ class Trainer:
         self.scaler = torch.amp.GradScaler(engine.device.type, enabled=engine.precision == "float16")
         self.compute: Callable[..., Tensor | Terms] = objective
         self.curves: Curves = defaultdict(list)
+        self.epoch: dict[str, Any] = {}  # of the one under way: its batches, its terms' totals, its earlier seconds
+        self.clock_started, self.timed_on = 0.0, engine.timed_on()
+
+    def state_dict(self) -> dict[str, Any]:
+        if self.epoch:
+            self.epoch["seconds"] += self.engine.now() - self.clock_started
+        parts = {name: getattr(self, name).state_dict() for name in _STATEFUL}
+        return parts | {
+            "step": self.step_count,
+            "curves": dict(self.curves),
+            "epoch": self.epoch,
+            "timed_on": self.timed_on,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.step_count, self.epoch = state["step"], state["epoch"]
+        if self.epoch:  # first, so that the stored state replaces whatever this changes a second time
+            self.objective.before_epoch(self.step_count // self.steps_per_epoch)
+        for name in _STATEFUL:
+            getattr(self, name).load_state_dict(state[name])
+        self.curves.update(state["curves"])
+        if state["timed_on"] != self.timed_on:
+            self.timed_on = ""
 
     def endless_batches(self) -> Iterator[Batch]:
         while True:
             yield from self.batches.shuffled(self.settings.batch_size)
 
-    def forward(self, batch: Batch) -> Terms:
-        with torch.no_grad():
-            inputs = self.objective.prepare(batch)
+    @torch.no_grad()
+    def inputs(self, batch: Batch) -> tuple[Any, ...]:
+        inputs = self.objective.prepare(batch)
+        return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+
+    def terms(self, inputs: tuple[Any, ...]) -> Terms:
         with self.engine.autocast():
-            return _checked(self.compute(*inputs) if isinstance(inputs, tuple | list) else self.compute(inputs))
+            return _checked(self.compute(*inputs))
+
+    def forward(self, batch: Batch) -> Terms:
+        return self.terms(self.inputs(batch))
 
     def backward(self, batch: Batch) -> Terms:
         terms = self.forward(batch)
@@ -144,12 +175,13 @@ class Trainer:
                 self.forward(self.batches.take(torch.arange(clouds)))
 
         if self.engine.device.type == "cpu":  # a GPU raises its own error
-            check_batch_fits(trial, self.settings.batch_size)
+            check_batch_fits(trial, self.settings.batch_size // self.engine.ranks)
 
     def warm_up(self) -> dict[str, float]:
         """Loads kernels and compiles, so that neither counts as training time."""
         started = self.engine.now()
-        self.objective.before_epoch(self.step_count // self.steps_per_epoch)
+        with self.without_trace():
+            self.objective.before_epoch(0)
         self.check_memory()
         self.rehearse(1)
         seconds = self.engine.now() - started
@@ -161,14 +193,16 @@ class Trainer:
         # Otherwise the backward pass is traced under autocast, and float32 regions get 16-bit gradients.
         torch._functorch.config.backward_pass_autocast = "off"
         fixed = self.objective.fixed_shapes
-        mode = "reduce-overhead" if fixed and self.engine.device.type == "cuda" else "default"
-        self.compute = torch.compile(self.objective, mode=mode, dynamic=False if fixed else None)
+        mode = (
+            "reduce-overhead" if fixed and self.engine.device.type == "cuda" and self.engine.ranks == 1 else "default"
+        )
+        eager, self.compute = self.compute, torch.compile(self.compute, mode=mode, dynamic=False if fixed else None)
         started = self.engine.now()
         try:
             return self.rehearse(3 if fixed else 8)  # enough to record CUDA graphs, or to see each size vary
         except torch._dynamo.exc.TorchDynamoException as error:
             console.print(f"Training without torch.compile, which failed: {str(error).strip().splitlines()[0]}")
-            self.compute = self.objective
+            self.compute = eager
             return self.engine.now() - started
 
     def seconds_per_step(self, least_steps: int, least_seconds: float = 0) -> float:
@@ -182,24 +216,34 @@ class Trainer:
             steps += 1
         return (self.engine.now() - started) / steps
 
-    def epochs(self, label: str) -> Iterator[int]:
-        """Trains, and yields each epoch's number once it is over. `curves` gains its mean terms and its seconds."""
+    def _end_epoch(self, epoch: int) -> None:
+        for name, total in self.epoch["totals"].items():
+            if not math.isfinite(mean := total.item() / self.steps_per_epoch):
+                raise DivergedError(f"Training diverged: {name} was {mean} in epoch {epoch + 1}. Try a lower lr.")
+            self.curves[name].append(mean)
+        self.curves["seconds"].append(self.epoch["seconds"] + self.engine.now() - self.clock_started)
+        self.epoch = {}
+
+    def epochs(self, label: str, saves: Callable[[], bool] = lambda: False) -> Iterator[int]:
+        """Trains, and yields each epoch's number once it is over. `curves` gains its mean terms and its seconds.
+
+        `saves` is called before each step, and says whether it took `state_dict`, whose time is not counted.
+        """
         with progress(label, self.steps - self.step_count) as advance:
             for epoch in range(self.step_count // self.steps_per_epoch, self.settings.epochs):
-                started = self.engine.now()
+                self.clock_started = self.engine.now()
                 self.objective.train()
-                self.objective.before_epoch(epoch)
-                totals: dict[str, Any] = defaultdict(int)
-                for batch in self.batches.shuffled(self.settings.batch_size):
-                    for name, value in self.step(batch).items():
-                        totals[name] = totals[name] + value.detach().float()
+                if not self.epoch:
+                    self.objective.before_epoch(epoch)
+                    batches = self.batches.shuffled_shapes(self.settings.batch_size)
+                    self.epoch = {"batches": batches, "totals": {}, "seconds": 0.0}
+                totals = self.epoch["totals"]
+                for shapes in self.epoch["batches"][self.step_count % self.steps_per_epoch :]:
+                    if saves():
+                        self.clock_started = self.engine.now()
+                    for name, value in self.step(self.batches.take(shapes)).items():
+                        totals[name] = totals.get(name, 0) + value.detach().float().reshape(())
                     advance()
-                for name, total in totals.items():
-                    if not math.isfinite(mean := total.item() / self.steps_per_epoch):
-                        raise HarnessError(
-                            f"Training diverged: {name} was {mean} in epoch {epoch + 1}. Try a lower lr."
-                        )
-                    self.curves[name].append(mean)
-                self.curves["seconds"].append(self.engine.now() - started)
+                self._end_epoch(epoch)
                 advance(0, f"epoch {epoch + 1}, loss {self.curves['loss'][-1]:.4g}")
                 yield epoch

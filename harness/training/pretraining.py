@@ -19,8 +19,9 @@ from harness.settings import Settings
 from harness.training import monitor
 from harness.training.engine import Engine
 from harness.training.loop import Curves, Trainer
-from harness.training.resume import ResumePoint
+from harness.training.resume import resumable
 from harness.training.settings import TrainingSettings
+from harness.training.spread import SpreadTrainer
 from harness.training.weights import Weights
 
 PREVIEW_BATCH = 64
@@ -54,7 +55,7 @@ class Pretraining:
 
     def trainer(self, method: Method, engine: Engine) -> Trainer:
         assert isinstance(self.settings, TrainingSettings)
-        return Trainer(method, self.settings, self.dataset.train, engine)
+        return (SpreadTrainer if engine.ranks > 1 else Trainer)(method, self.settings, self.dataset.train, engine)
 
     def run(
         self, engine: Engine, resume_file: Path | None = None, watch: Callable[[Curves], None] | None = None
@@ -64,20 +65,18 @@ class Pretraining:
         if not self.trains:
             return Outcome(), Weights.of(method.backbone)
         trainer = self.trainer(method, engine)
-        if resume := resume_file and ResumePoint(resume_file, trainer):
-            resume.restore()
-        times, curves, peak_memory = trainer.warm_up(), trainer.curves, 0.0
-        for epoch in trainer.epochs("pretraining"):
-            peak_memory = peak_memory or engine.peak_memory_mb()  # before any probe can raise it
-            if monitor.is_due(epoch, trainer.settings.epochs):
-                monitor.record_health(method.backbone, self.dataset.train, engine, curves)
-            if resume and trainer.step_count < trainer.steps:
-                resume.save_if_due()
-            if watch:
-                watch(curves)
+        times, curves = trainer.warm_up(), trainer.curves
+        with resumable(resume_file, engine, trainer) as resume:
+            for epoch in trainer.epochs("pretraining", resume.reached):
+                resume.notes.setdefault("peak_memory_mb", engine.peak_memory_mb())  # before any probe can raise it
+                if monitor.is_due(epoch, trainer.settings.epochs):
+                    monitor.record_health(method.backbone, self.dataset.train, engine, curves)
+                if watch:
+                    watch(curves)
         times["probe_seconds"] = sum(curves["monitor/seconds"])
-        details = _timing(trainer, sum(curves["seconds"]), peak_memory) | times
-        outcome, weights = Outcome(curves=curves, details=dict(details)), Weights.of(method.backbone)
+        details = _timing(trainer, sum(curves["seconds"]), resume.notes["peak_memory_mb"]) | times
+        outcome = Outcome(curves=curves, details=dict(details), timed_on=trainer.timed_on)
+        weights = Weights.of(method.backbone)
         try:
             outcome.exhibits = self.exhibits(method, engine)
         except Exception as error:  # a picture is not worth a pretraining

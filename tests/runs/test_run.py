@@ -6,11 +6,11 @@ import pytest
 import harness
 from harness.errors import HarnessError
 from harness.runs.bench import JOBS
-from harness.training import loop, memory, resume
+from harness.training import memory
 
 
 def stamps(tmp_path):
-    return {path: path.stat().st_mtime_ns for path in (tmp_path / "results").rglob("*.*")}
+    return {path: path.stat().st_mtime_ns for path in (tmp_path / "results").glob("[rw]*/*.*")}
 
 
 def test_a_rerun_does_only_what_is_missing(quick, tmp_path):
@@ -57,6 +57,11 @@ def test_settings_data_and_pretraining_seeds_each_make_other_jobs(quick, tiny, r
         ({"device": "tpu"}, "Choose from: cpu"),
         ({"dataset": "meshs/"}, "There is no folder at meshs/"),
         ({"results": __file__}, "is a file"),
+        ({"jobs": 0}, "--jobs must be between 1 and"),
+        ({"jobs": 2}, "Other processes cannot see a dataset"),
+        ({"executor": "pbs"}, "Choose from: local, slurm"),
+        ({"partition": "gpu"}, "--partition is for Slurm"),
+        ({"executor": "slurm", "sbatch": {"mem": "1G\nrm x"}}, "is not an option of sbatch"),
         ({"seeds": 0}, "between 1 and"),
         ({"settings": {"epoch": 3}}, "Unknown setting 'epoch'. Choose from: epochs"),
         ({"settings": {"backbone.depth": 3}}, "Choose from: backbone.points, backbone.k"),
@@ -113,28 +118,6 @@ def test_a_batch_too_large_for_memory_says_what_to_set(quick, monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 10**6)
     with pytest.raises(HarnessError, match=r"a batch of 36 needs .*--set point-jem.batch_size=N"):
         quick()
-
-
-def test_an_interrupted_pretraining_resumes_to_the_same_curves(quick, tmp_path, monkeypatch):
-    settings = {"epochs": 4, "batch_size": 12}
-    quick("point-jepa", settings=settings, results=tmp_path / "unbroken")
-    step, steps = loop.Trainer.step, []
-
-    def interrupted_once(trainer, batch):
-        steps.append(trainer.step_count)
-        if len(steps) == 8:
-            raise KeyboardInterrupt
-        return step(trainer, batch)
-
-    monkeypatch.setattr(resume, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(resume, "MOST_SHARE_OF_TIME", 1)
-    monkeypatch.setattr(loop.Trainer, "step", interrupted_once)
-    with pytest.raises(KeyboardInterrupt):
-        quick("point-jepa", settings=settings)
-    quick("point-jepa", settings=settings)
-    unbroken, resumed = (harness.curves(tmp_path / name).drop(columns="seconds") for name in ("unbroken", "results"))
-    assert steps == [*range(8), *range(6, 12)] and resumed.equals(unbroken)
-    assert resumed["effective_rank"].gt(1).all() and not list((tmp_path / "results/resume").iterdir())
 
 
 def test_curves_reach_tensorboard(quick, tmp_path):

@@ -1,0 +1,148 @@
+"""Submits jobs to Slurm as arrays, each waiting on the job that it starts from, and follows them."""
+
+import math
+import os
+import shutil
+import time
+from collections import defaultdict
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+
+from harness import ranks
+from harness.errors import HarnessError
+from harness.progress import console
+from harness.runs.attempt import record_of
+from harness.runs.executors.orders import Order
+from harness.runs.executors.schedule import patiently
+from harness.runs.executors.tally import Tally
+from harness.runs.executors.torchrun import join_ranks
+from harness.runs.plan import Plan, Step
+from harness.runs.records import Outcome
+from harness.runs.squeue import live_tasks
+
+DEFAULT_MINUTES = 240
+MOST_REQUEUES = 100
+MOST_SECONDS_OF_WARNING = 180
+LONGEST_ARRAY = 1_000  # Slurm's default limit
+MOST_SECONDS_BETWEEN_POLLS = 30
+SECONDS_FOR_A_RECORD_TO_SHOW = 60  # NFS caches a folder's listing for up to this long
+
+
+def check_available() -> None:
+    if not find_spec("submitit"):
+        raise HarnessError("--executor slurm needs its package: pip install submitit")
+    if not shutil.which("sbatch"):
+        raise HarnessError("--executor slurm needs Slurm, and there is no sbatch on the PATH. Run it on a login node.")
+
+
+class Task:
+    """What a compute node runs."""
+
+    def __call__(self, order: Order) -> None:
+        from submitit.helpers import TorchDistributedEnvironment
+
+        if order.engine.ranks > 1:
+            TorchDistributedEnvironment().export(set_cuda_visible_devices=False)
+            if order.engine.device.type == "cuda":
+                device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+                order = replace(order, engine=replace(order.engine, device=device))
+            join_ranks(order.engine)
+            console.quiet = not ranks.is_first()
+        console.print(order.job.title)
+        if error := patiently(order.carry_out).error:
+            raise HarnessError(error)
+
+    def checkpoint(self, order: Order) -> Any:
+        """Called at the time limit or a pre-emption, after the job has saved its state: queue the same again."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self, order)
+
+
+def _parameters(plan: Plan, processes: int, exclusive: bool, after: str | None) -> dict[str, Any]:
+    request, engine = plan.request, plan.engine
+    minutes = request.time_limit or DEFAULT_MINUTES
+    chosen = {
+        "partition": request.partition,
+        "account": request.account,
+        "gres": f"gpu:{processes}" if request.gpus or engine.device.type == "cuda" else None,
+        "exclusive": exclusive or None,
+        "dependency": after and f"afterany:{after}",  # after a failure too, which the job then records as its cause
+        "array_parallelism": request.jobs,
+    }
+    # An option that sbatch takes without a value is given with an empty one.
+    extra = {"requeue": True} | {key.replace("-", "_"): value or True for key, value in request.sbatch.items()}
+    return {key: value for key, value in chosen.items() if value} | {
+        "job_name": "pointssl-bench",
+        "time": minutes,
+        "signal_delay_s": min(MOST_SECONDS_OF_WARNING, 30 * minutes),
+        "ntasks_per_node": processes,
+        "cpus_per_task": engine.threads,
+        "srun_args": [f"--cpus-per-task={engine.threads}"],
+        "setup": [f"export OMP_NUM_THREADS={engine.threads}"],
+        "stderr_to_stdout": True,
+        "wckey": None,
+        "additional_parameters": extra,
+    }
+
+
+def _submit_array(plan: Plan, steps: list[Step], processes: int, exclusive: bool, after: str | None) -> dict[str, str]:
+    import submitit
+    from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+    executor = submitit.SlurmExecutor(plan.store.slurm_folder, MOST_REQUEUES)
+    executor.update_parameters(**_parameters(plan, processes, exclusive, after))
+    engine = replace(plan.engine, ranks=processes, shared=plan.engine.device.type == "cpu" and not exclusive)
+    try:
+        with submitit.helpers.clean_env():  # those of an allocation that this runs in would mislead the new jobs
+            tasks = executor.map_array(Task(), [Order.of(step, plan, engine) for step in steps])
+    except (FailedJobError, FailedSubmissionError) as error:
+        raise HarnessError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
+    submitted = {step.job.id: task.job_id for step, task in zip(steps, tasks, strict=True)}
+    plan.store.note_slurm_tasks(submitted)
+    return submitted
+
+
+def _submit(plan: Plan) -> dict[str, str]:
+    """Slurm's id for each pending job. Those that it has already are not submitted again."""
+    tasks = live_tasks(plan.store)
+    left = {step.job.id: step for step in plan.pending_steps() if step.job.id not in tasks}
+    console.print(f"Submitting {len(left)} jobs to Slurm, which has {len(plan.pending) - len(left)} already.")
+    while left:
+        arrays: dict[tuple[int, bool, str | None], list[Step]] = defaultdict(list)
+        for step in (step for step in left.values() if step.job.parent not in left):
+            exclusive = plan.engine.device.type == "cpu" and step.job.id in plan.timed  # a GPU is a job's own anyway
+            arrays[plan.engine.ranks if step.pretrains else 1, exclusive, tasks.get(step.job.parent or "")].append(step)
+        for conditions, steps in arrays.items():
+            for part in range(parts := math.ceil(len(steps) / LONGEST_ARRAY)):
+                tasks |= _submit_array(plan, steps[part::parts], *conditions)
+        left = {job_id: step for job_id, step in left.items() if job_id not in tasks}
+    return {job_id: tasks[job_id] for job_id in plan.pending}
+
+
+def _follow(plan: Plan, tasks: dict[str, str], tally: Tally) -> None:
+    started, last_seen = time.monotonic(), dict.fromkeys(tasks, time.monotonic())
+    while last_seen:
+        time.sleep(min(MOST_SECONDS_BETWEEN_POLLS, 1 + (time.monotonic() - started) / 20))
+        live = live_tasks(plan.store)
+        for job_id, seen in list(last_seen.items()):
+            record = plan.store.written_since(job_id, plan.pending[job_id])
+            if not record and job_id not in live and time.monotonic() - seen > SECONDS_FOR_A_RECORD_TO_SHOW:
+                logs = plan.store.slurm_folder / f"{tasks[job_id]}_*.out"
+                cause = f"Slurm ended it without a result: cancelled, or out of memory or time. See {logs}"
+                record = record_of(plan.steps[job_id].job, plan.placement.machine, 0, Outcome(), cause)
+            if record:
+                del last_seen[job_id]
+                tally.add(record)
+            elif job_id in live:
+                last_seen[job_id] = time.monotonic()
+
+
+def execute(plan: Plan, tally: Tally) -> None:
+    tasks = _submit(plan)
+    console.print(f"Their logs are in {plan.store.slurm_folder}. They go on without this command; scancel stops them.")
+    if not plan.request.detach:
+        _follow(plan, tasks, tally)

@@ -1,0 +1,139 @@
+"""Several jobs at a time on one machine."""
+
+import os
+import signal
+from concurrent.futures import Future
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.errors import HarnessError
+from harness.runs.executors import schedule
+from harness.runs.placement import place
+from harness.runs.planner import make_plan
+from harness.runs.request import Request
+from tests.runs.processes import BRIEF, WITH_PUPPET, computed, finish, leftovers, states, steps_taken, wait_until
+
+
+def test_parallel_jobs_give_the_serial_results(start, tmp_path, brief_serially):
+    finish(start(*BRIEF, "--jobs", 2))
+    assert computed(tmp_path) == brief_serially and not leftovers(tmp_path)
+
+
+def test_two_commands_on_one_folder_share_the_jobs(start, tmp_path):
+    (tmp_path / "slow").touch()
+    for process in [start(*WITH_PUPPET, "--pretrain-seeds", 3) for _ in range(2)]:
+        finish(process)
+    steps = steps_taken(tmp_path)
+    assert len(steps) == 3 * 8 and len({process for process, _, _ in steps}) == 2 and states(tmp_path) == {"done": 6}
+
+
+def test_a_killed_worker_fails_its_job_alone(start, tmp_path):
+    (tmp_path / "crash").touch()
+    arguments = [*WITH_PUPPET, "--method", "untrained", "--jobs", 2]
+    assert "Its process was killed" in finish(start(*arguments), 1)
+    assert states(tmp_path) == {"done": 2, "failed": 2}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["ctrl-c", "terminate", "kill"])
+def test_workers_save_and_stop_with_their_parent(start, tmp_path, puppet_serially, how):
+    (tmp_path / "slow").touch()
+    process = start(*WITH_PUPPET, "--jobs", 2, launcher=("-c", f"{HEEDS_CTRL_C}; from harness.cli import main; main()"))
+    wait_until(lambda: len(steps_taken(tmp_path)) > 2)
+    os.killpg(process.pid, signal.SIGINT) if how == "ctrl-c" else getattr(process, how)()
+    assert "Traceback" not in finish(process, -signal.SIGKILL if how == "kill" else 130)
+    assert states(tmp_path) == {"left": 2}
+    (tmp_path / "slow").unlink()
+    finish(start(*WITH_PUPPET))
+    assert len(steps_taken(tmp_path)) == 8 and computed(tmp_path) == puppet_serially
+
+
+HEEDS_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+
+
+@pytest.mark.slow
+def test_a_timed_pretraining_runs_alone_and_a_shared_one_is_never_timed(start, tmp_path):
+    def overlap():
+        first, second = (at for _, step, at in steps_taken(tmp_path)[-16:] if step == 0)
+        return sum(first <= at < second for _, _, at in steps_taken(tmp_path)) < 8
+
+    (tmp_path / "slow").touch()
+    two = [*WITH_PUPPET, "--pretrain-seeds", 2, "--jobs", 2]
+    assert "measured" in finish(start(*two, "--protocol", "linear-probe,timing")) and not overlap()
+    finish(start(*two, "--set", "lr=0.002"))
+    assert overlap()
+    (tmp_path / "slow").unlink()
+    assert "projected" in finish(start(*two, "--set", "lr=0.002", "--protocol", "timing"))
+
+
+@given(
+    st.lists(st.tuples(st.integers(-5, 20), st.booleans()), max_size=20),
+    st.text("ab", min_size=1, max_size=4),
+    st.randoms(),
+)
+def test_the_schedule_keeps_parents_first_and_timed_jobs_alone(jobs, devices, chance):
+    steps = [SimpleNamespace(job=SimpleNamespace(id=i, parent=p if p < i else None)) for i, (p, _) in enumerate(jobs)]
+    timed, running, ended = {i for i, (_, alone) in enumerate(jobs) if alone}, {}, []
+
+    class Pretend(schedule.Slot):
+        def start(self, step, shared):
+            beside = {job for job, device in running.items() if device == self.engine.device}
+            assert not beside & timed and not (step.job.id in timed and (beside or shared))
+            assert step.job.parent in ended or step.job.parent is None or step.job.parent < 0
+            running[step.job.id], future = self.engine.device, Future()
+            future.job = step.job.id
+            return future
+
+    def end_one(futures, *_):
+        future = chance.choice(futures)
+        del running[future.job]
+        future.set_result([future.job])
+
+    tally = SimpleNamespace(plan=SimpleNamespace(timed=timed), starting=lambda step: None, add=ended.extend)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(schedule, "wait", end_one)
+        schedule.schedule(steps, [Pretend(None, SimpleNamespace(device=device)) for device in devices], tally)
+    assert sorted(ended) == list(range(len(jobs)))
+
+
+@pytest.fixture
+def two_gpus(monkeypatch):
+    answers = {"is_available": True, "device_count": 2, "get_device_capability": (8, 0), "get_device_name": "Card"}
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+
+
+@pytest.mark.parametrize(
+    ("options", "slots"),
+    [
+        ({}, "cuda"),
+        ({"jobs": 3}, "cuda:0 cuda:1 cuda:0"),
+        ({"device": "cuda:1,cuda:0"}, "cuda:1 cuda:0"),
+        ({"device": "cuda:1", "jobs": 2}, "cuda:1 cuda:1"),
+        ({"device": "cpu", "jobs": 2}, "cpu cpu"),
+    ],
+)
+def test_jobs_are_spread_over_the_devices(two_gpus, options, slots):
+    assert " ".join(map(str, place(Request("point-jem", **options)).slots)) == slots
+
+
+def test_devices_that_compute_differently_are_not_mixed(two_gpus):
+    with pytest.raises(HarnessError, match="different ways"):
+        place(Request("point-jem", device="cpu,cuda:0"))
+
+
+def test_deterministic_cuda_jobs_are_other_jobs_and_are_not_compiled(two_gpus, tmp_path):
+    def plan(**options):
+        return make_plan(Request("point-jem", results=Path(tmp_path), **options))
+
+    assert not plan(deterministic=True).steps.keys() & plan().steps.keys()
+    assert plan(deterministic=True, device="cpu").steps.keys() == plan(device="cpu").steps.keys()
+    engine = plan(deterministic=True).engine
+    with engine.in_charge():
+        assert torch.are_deterministic_algorithms_enabled() and not engine.compiles(10**6)
+    assert not torch.are_deterministic_algorithms_enabled()

@@ -1,0 +1,80 @@
+"""Against a real one-node Slurm on loopback."""
+
+import subprocess
+
+import pytest
+
+import harness
+from harness.errors import HarnessError
+from tests.runs.processes import WITH_PUPPET, computed, finish, leftovers, states, steps_taken, wait_until
+
+
+def queue(columns):
+    command = ["squeue", "--noheader", f"--format={columns}"]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+
+
+def test_a_login_node_without_a_gpu_plans_for_one(tmp_path, capsys):
+    plan = harness.run("point-jem", executor="slurm", partition="a100", gpus=4, dry_run=True, results=tmp_path)
+    assert (
+        plan["left"].sum() == 7 and "Device cuda (Slurm a100: 4 × cuda, 4 threads), bfloat16" in capsys.readouterr().err
+    )
+
+
+def test_a_machine_without_slurm_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(HarnessError, match="no sbatch"):
+        harness.run("point-jem", executor="slurm", results=tmp_path)
+
+
+@pytest.mark.slow
+def test_arrays_wait_on_their_pretraining_and_are_submitted_once(start, slurm, tmp_path):
+    arguments = [*WITH_PUPPET, *slurm, "--seeds", 2, "--partition", "other", "--account", "lab", "--sbatch", "hold="]
+    finish(start(*arguments, "--detach"))
+    pretraining, probes = (line.split() for line in sorted(queue("%i %P %a %E")))
+    assert pretraining[1:3] == ["other", "lab"] and "[0-1" in probes[0] and f"afterany:{pretraining[0]}" in probes[3]
+    assert states(tmp_path) == {"queued": 3}
+    again = start(*arguments)
+    assert any("Submitting 0 jobs to Slurm, which has 3 already" in line for line in again.stdout)
+    subprocess.run(["scontrol", "release", *queue("%F")], check=True)
+    finish(again)
+    assert states(tmp_path) == {"done": 3} and len(steps_taken(tmp_path)) == 8
+
+
+@pytest.mark.slow
+def test_the_time_limit_requeues_and_resumes(start, slurm, tmp_path):
+    arguments = [*WITH_PUPPET, "--set", "epochs=60"]
+    (tmp_path / "slow").touch()
+    process = start(*arguments, *slurm, "--time-limit", 2)
+    wait_until(lambda: len({process for process, _, _ in steps_taken(tmp_path)}) == 2, 400)
+    (tmp_path / "slow").unlink()
+    finish(process)
+    assert [step for _, step, _ in steps_taken(tmp_path)] == list(range(240)) and not leftovers(tmp_path)
+    finish(start(*arguments, "--results", "serial/results"))
+    assert computed(tmp_path) == computed(tmp_path / "serial")
+
+
+@pytest.mark.slow
+def test_a_pretraining_on_two_gpus_has_two_ranks(start, slurm, tmp_path):
+    (tmp_path / "slow").touch()
+    process = start(*WITH_PUPPET, *slurm, "--gpus", 2)
+    wait_until(lambda: steps_taken(tmp_path))
+    assert sorted(queue("%b")) == ["gres:gpu:1", "gres:gpu:2"]
+    finish(process)
+    assert len({process for process, _, _ in steps_taken(tmp_path)}) == 2 and states(tmp_path) == {"done": 2}
+
+
+@pytest.mark.slow
+def test_code_edited_in_the_queue_fails_its_jobs_and_not_silently(start, slurm, tmp_path):
+    process = start(*WITH_PUPPET, *slurm, "--sbatch", "hold=")
+    assert any("Their logs are in" in line for line in process.stdout)
+    with (tmp_path / "methods/puppet.py").open("a") as source:
+        source.write("\nEDITED = True\n")
+    subprocess.run(["scontrol", "release", *queue("%F")], check=True)
+    assert "has changed or gone since it was planned" in finish(process, 1) and states(tmp_path) == {"failed": 2}
+
+
+@pytest.mark.slow
+def test_a_refusal_gives_slurms_reason(start, slurm):
+    output = finish(start(*WITH_PUPPET, *slurm, "--partition", "nowhere"), 1)
+    assert "Invalid partition" in output and "Traceback" not in output
