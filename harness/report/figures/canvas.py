@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
@@ -33,14 +34,15 @@ def blank(inches: float, height: float) -> Figure:
 
 
 def grid(
-    titles: Sequence[str], columns: int, panel_height: float, margin: float = 0.0, **sharing: Any
+    titles: Sequence[str], columns: int, panel_height: float, margin: float | None = None
 ) -> tuple[Figure, list[Axes]]:
-    """A titled panel each: one at a column's width, more at the page's. `margin` is for wide labels on the left."""
+    """A titled panel each: one at a column's width, more at the page's. `margin` is all width outside of them."""
     inches = COLUMN_INCHES if columns == 1 else PAGE_INCHES
     rows = math.ceil(len(titles) / columns)
-    headings = [wrapped(title, (inches - margin) / columns - 0.2) for title in titles]
+    margin = 0.3 * columns if margin is None else margin
+    headings = [wrapped(title, (inches - margin) / columns - 0.15) for title in titles]
     figure = blank(inches, rows * (panel_height + LINE_INCHES * line_count(headings)))
-    axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    axes = list(figure.subplots(rows, columns, squeeze=False).flat)
     for spare in axes[len(titles) :]:
         spare.remove()
     for panel, heading in zip(axes, headings, strict=False):
@@ -48,23 +50,35 @@ def grid(
     return figure, axes[: len(titles)]
 
 
+def make_square(figure: Figure, panel: Axes) -> None:
+    """By changing the figure's height. With a fixed aspect instead, the layout cuts labels off."""
+    ConstrainedLayoutEngine().execute(figure)
+    inches = panel.get_position().size * figure.get_size_inches()
+    figure.set_figheight(figure.get_figheight() + panel.get_gridspec().nrows * (inches[0] - inches[1]))  # type: ignore[union-attr]
+
+
+def round_ticks(most: int, whole: bool = False) -> MaxNLocator:
+    return MaxNLocator(most, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1 if whole else 3)
+
+
 def label_axes(panel: Axes, x: str, y: str, whole_x: bool = False) -> None:
     panel.set(xlabel=wrapped(x, 1.6), ylabel=wrapped(y, 1.4))
     panel.grid(axis="y")
-    panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    if panel.get_yscale() == "linear":
+        panel.yaxis.set_major_locator(round_ticks(5))
     if panel.get_xscale() == "linear":
-        panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=whole_x, min_n_ticks=1))
+        panel.xaxis.set_major_locator(round_ticks(4, whole_x))
 
 
-def add_legend(figure: Figure, handles: Mapping[str, Artist], handle_inches: float = 0.24) -> None:
+def add_legend(figure: Figure, entries: Sequence[tuple[str, Any]], handle_inches: float = 0.24) -> None:
     """Below the panels. The figure grows to hold it, so that they keep their size."""
-    if not handles:
+    if not entries:
         return
     room = figure.get_figwidth() - 0.1
-    labels = [wrapped(label, room - handle_inches - 0.2) for label in handles]
+    labels = [wrapped(label, room - handle_inches - 0.2) for label, _ in entries]
     columns = columns_for(len(labels), max(1, int(room / (max(map(width, labels)) + handle_inches + 0.15))))
     legend = figure.legend(
-        list(handles.values()),
+        [handle for _, handle in entries],
         ["label"] * len(labels),  # matplotlib would drop one that starts with an underscore
         loc="outside lower center",
         ncols=columns,
@@ -77,9 +91,22 @@ def add_legend(figure: Figure, handles: Mapping[str, Artist], handle_inches: flo
     figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi + 0.08)
 
 
+def add_run_legend(figure: Figure, looks: Mapping[str, Look], marked: bool = False) -> None:
+    add_legend(figure, [(label, look.handle(marked)) for label, look in looks.items()])
+
+
+def bars(panel: Axes, samples: Mapping[float, Sample], look: Look, label: str) -> None:
+    """The mean ± sd at each of a few places."""
+    x = [place for place, sample in samples.items() for _ in sample.values]
+    y = np.concatenate([sample.values for sample in samples.values()])
+    errors = {"errorbar": "sd", "err_style": "bars", "err_kws": {"elinewidth": 0.7, "capsize": 1.5}}
+    sns.lineplot(x=x, y=y, ax=panel, label=label, legend=False, markersize=4.5, **errors, **look.line(marked=True))
+
+
 def band(panel: Axes, x: ArrayLike, sample: Sample, look: Look, label: str, marked: bool = False) -> None:
-    """The mean ± sd of a curve. Seaborn's `lineplot` aggregates step by step, which takes seconds for long ones."""
+    """The mean ± sd of a curve. `lineplot` aggregates step by step, which takes seconds for long ones."""
     steps, mean = np.asarray(x), sample.mean
-    panel.plot(steps, mean, label=label, **look.line(marked or len(steps) == 1))
+    thickness = 1.2 if len(steps) < 50 else 0.8
+    panel.plot(steps, mean, label=label, linewidth=thickness, **look.line(marked or len(steps) == 1))
     if sample.n > 1:
         panel.fill_between(steps, mean - sample.std, mean + sample.std, color=look.colour, alpha=0.16, linewidth=0)

@@ -56,7 +56,11 @@ def sizes(samples: Sequence[Sample], labels: Mapping[Series, str]) -> str:
 def spread(marks: str, samples: Sequence[Sample], labels: Mapping[Series, str]) -> str:
     """`marks` show the standard deviation, where there is one."""
     several = any(sample.n > 1 for sample in samples)
-    return f"{marks} show the mean ± sd; {sizes(samples, labels)}" if several else sizes(samples, labels)
+    return (
+        f"{marks} show the mean ± sd; {sizes(samples, labels)}"
+        if several
+        else f"Here {sizes(samples, labels)}" * bool(samples)
+    )
 
 
 def by_label(facts: Iterable[tuple[str, str]], labels: Iterable[str]) -> str:

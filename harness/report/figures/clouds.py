@@ -28,8 +28,14 @@ class Column(NamedTuple):
     heading: str
     rows: list[Cloud]
 
-    def content(self) -> list[tuple]:
-        return [(row.points, row.panels.get(self.heading)) for row in self.rows]
+    def repeats(self, other: "Column") -> bool:
+        """Up to the rounding of coordinates."""
+        return self.heading == other.heading and all(
+            own.panels.get(self.heading) == their.panels.get(self.heading)
+            and len(own.points) == len(their.points)
+            and np.allclose(own.points, their.points, rtol=2e-3, atol=1e-5)
+            for own, their in zip(self.rows, other.rows, strict=True)
+        )
 
 
 def check(exhibit: Clouds) -> None:
@@ -47,12 +53,7 @@ def _columns(exhibits: Mapping[str, Clouds]) -> tuple[list[Column], int]:
         rows = exhibit.rows[:MOST_ROWS]
         own = [Column(run, heading, rows) for heading in unique(name for row in rows for name in row.panels)]
         # The first column only: two runs that happen to predict alike are still two results.
-        shared = (
-            bool(columns)
-            and len(own) > 1
-            and own[0][1:2] == columns[0][1:2]
-            and own[0].content() == columns[0].content()
-        )
+        shared = bool(columns) and len(own) > 1 and own[0].repeats(columns[0])
         if columns and len(columns) + len(own) - shared > MOST_COLUMNS:
             return columns, len(exhibits) - shown
         if shared:
@@ -70,18 +71,17 @@ def paint(exhibits: Mapping[str, Clouds]) -> Painting:
     columns, first = wanted[:MOST_COLUMNS], next(iter(exhibits.values()))
     rows = columns[0].rows
     inches = COLUMN_INCHES if len(columns) <= 3 else PAGE_INCHES
-    cell = (inches - 0.2) / len(columns) - 0.08
+    cell = (inches - 0.2) / len(columns) - 0.1
     several = len({column.run for column in columns}) > 1
     headings = [
         "\n".join(wrapped(text, cell) for text in (column.run * several, column.heading) if text) for column in columns
     ]
-    views: dict[bytes, View] = {}
+    views: dict[int, View] = {}
 
     def seen(row: Cloud) -> View:
-        points = np.array(row.points)
-        if points.tobytes() not in views:
-            views[points.tobytes()] = view(points)
-        return views[points.tobytes()]
+        if id(row) not in views:
+            views[id(row)] = view(np.array(row.points))
+        return views[id(row)]
 
     heights = [np.clip(cell * np.divide(*seen(row).point.shape), 0.6, TALLEST_ROW_INCHES) for row in rows]
     figure = blank(inches, sum(heights) + 0.1 * len(rows) + LINE_INCHES * line_count(headings) + 0.05)
@@ -91,25 +91,23 @@ def paint(exhibits: Mapping[str, Clouds]) -> Painting:
         ax.set_axis_off()
         if groups := row.panels.get(columns[place].heading):
             image = seen(row).coloured(_colours(np.array(groups)))
-            ax.imshow(image, interpolation="antialiased")
+            ax.imshow(image, interpolation="bilinear", interpolation_stage="rgba")
             _fill_cell(ax, image.shape, cell / heights[index])
         if index == 0:
             ax.set_title(headings[place])
         if place == 0 and row.label:
             label = clipped(row.label, heights[index])
             ax.text(-0.03, 0.5, label, transform=ax.transAxes, rotation=90, ha="right", va="center")
-    key = {
-        name: Line2D([], [], marker="o", linestyle="", color=_colours(np.array(group)))
-        for group, name in enumerate(first.legend)
-    }
-    add_legend(figure, key, 0.1)
+    dots = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in _colours(np.arange(len(first.legend)))]
+    add_legend(figure, list(zip(first.legend, dots, strict=True)), 0.1)
 
     sizes = " or ".join(f"{size:,}" for size in sorted({len(row.points) for column in columns for row in column.rows}))
-    grey = any(-1 in row.panels.get(column.heading, ()) for column in columns for row in column.rows)
+    used = {group for column in columns for row in column.rows for group in row.panels.get(column.heading, ())}
     return figure, [
         f"Each row is one shape of {sizes} points, seen from above at three quarters.",
         "Within a row, a colour means the same in every column." * (not first.legend and len(columns) > 1),
-        "Grey points belong to no group." * grey,
+        "Grey points belong to no group." * (-1 in used),
+        f"Colours repeat after {len(PALETTE)} groups." * (max(used) >= len(PALETTE)),
         captions.not_shown(len(first.rows) - len(rows), "further shapes"),
         captions.not_shown(len(wanted) - len(columns), "further columns"),
         captions.not_shown(runs_left_out, "further runs"),

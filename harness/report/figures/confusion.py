@@ -1,28 +1,30 @@
 """Which classes are taken for which."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import PowerNorm
 
-from harness.report.aggregates import FOLDS
 from harness.report.figures import captions
-from harness.report.figures.canvas import COLUMN_INCHES, PAGE_INCHES, columns_for, grid
+from harness.report.figures.canvas import COLUMN_INCHES, PAGE_INCHES, columns_for, grid, make_square
+from harness.report.figures.fractions import percents_of
 from harness.report.figures.heatmap import add_colour_bar, show_matrix
 from harness.report.figures.series import Chosen, Sample, Series, choose, grouped
 from harness.report.figures.study import Measured, Painting, Sketch, Study
-from harness.report.figures.style import FONT_POINTS, INK
-from harness.report.figures.text import INCHES_PER_CHARACTER, clipped, width
+from harness.report.figures.style import INK
+from harness.report.figures.text import FONT_POINTS, clipped, width
 from harness.report.words import listed
 
-MOST_RUNS = 4
+FEW_CLASSES = 16
+MOST_RUNS, MOST_RUNS_OF_FEW_CLASSES = 4, 6
 MOST_CLASSES = 1000
 MOST_CLASSES_NAMED = 60
-LEAST_POINTS_A_NUMBER = 11  # of a cell that shows its number
+LEAST_POINTS_A_NUMBER = 9  # of a cell that shows its number
 
 
 def _predictions(outcome: Measured) -> tuple[str, np.ndarray] | None:
@@ -47,16 +49,16 @@ def _shares(both: np.ndarray, classes: int) -> np.ndarray:
 
 
 def sketches(study: Study) -> Iterator[Sketch]:
-    """One for each protocol, of its task with the most classes. Folds differ in their classes, so they have none."""
+    """One for each protocol, of its task with the most classes and then the most test shapes."""
     for protocol, series in study.protocols.items():
-        tasks = grouped(
-            (each for each in series if each.finished and each.job.spread != FOLDS), lambda each: each.place
-        )
+        # Folds differ in their classes, and voting keeps the predictions of only one of its rounds.
+        plain = (each for each in series if each.finished and each.job.spread == "seeds" and not percents_of(each))
+        tasks = grouped(plain, lambda each: each.place)
         ranked: list[tuple[Any, ...]] = []
         for members in tasks.values():
             outcome = study.first(members[0])
             if (found := _predictions(outcome)) and 1 < len(outcome.class_names) <= MOST_CLASSES:
-                size = (len(outcome.class_names), len(found[1][0]), len(ranked))
+                size = (len(outcome.class_names), len(found[1][0]))
                 ranked.append((size, members, found[0], outcome.class_names))
         if ranked:
             _, members, setting, names = max(ranked, key=lambda each: each[0])
@@ -74,45 +76,48 @@ def _matrix(study: Study, series: Series, setting: str, names: Sequence[str]) ->
 
 
 def _paint(study: Study, candidates: Sequence[Series], setting: str, names: Sequence[str]) -> Painting:
-    chosen = choose(candidates, MOST_RUNS)
+    few = len(names) <= FEW_CLASSES
+    chosen = choose(candidates, MOST_RUNS_OF_FEW_CLASSES if few else MOST_RUNS)
     matrices = {each: matrix for each in chosen.labels if (matrix := _matrix(study, each, setting, names)).n}
-    labels: Mapping[Series, str] = {each: chosen.labels[each] for each in matrices}
-    ticks = [clipped(name, 1.0) for name in names] if len(names) <= MOST_CLASSES_NAMED else []
-    columns = columns_for(len(labels), 2 if len(names) > 16 or len(labels) == 4 else 3)
-    inches = COLUMN_INCHES if columns == 1 and len(names) <= 16 else PAGE_INCHES if columns > 1 else 5.5
-    guess = (inches - 1.4) / columns
-    points = min(FONT_POINTS - 0.5, 72 * guess / len(names) * 0.95)
-    margin = 0.25 + max(map(width, ticks), default=3 * INCHES_PER_CHARACTER) * points / FONT_POINTS
-    side = (inches - margin - 0.55) / columns - 0.08
-    figure, axes = grid(list(labels.values()), columns, side + 0.12, margin + 0.55)
-    figure.set_size_inches(inches, figure.get_figheight() + margin)
+    labels = {each: chosen.labels[each] for each in matrices}
+    ticks = [clipped(name, 0.9) for name in names] if len(names) <= MOST_CLASSES_NAMED else []
+    columns = columns_for(len(labels), 3 if few and len(labels) != 4 else 2)
+    inches = COLUMN_INCHES if columns == 1 and few else PAGE_INCHES
+    label_inches = max(map(width, ticks), default=0.2)
+    side = (inches - label_inches - 0.8) / columns - 0.08
+    cell_points = 72 * side / len(names)
+    figure, axes = grid(list(labels.values()), columns, side + label_inches, inches - side * columns)
+    figure.set_figwidth(inches)
 
+    colours = sns.color_palette("Blues", as_cmap=True).with_extremes(under="white")
     for index, (ax, matrix) in enumerate(zip(axes, matrices.values(), strict=True)):
-        # The square root shows a confusion of a few percent, which is what one looks for.
-        colours = sns.color_palette("Blues", as_cmap=True).with_extremes(under="white")
         image = show_matrix(ax, matrix.mean, colours, PowerNorm(0.5, 1e-9, 100))
-        for axis, name, outer in (
-            (ax.xaxis, "predicted", index + columns >= len(axes)),
-            (ax.yaxis, "true", index % columns == 0),
-        ):
-            if not outer:
-                axis.set_ticks([])
-            elif ticks:
-                axis.set_ticks(range(len(ticks)), ticks, fontsize=points, rotation=90 * (axis is ax.xaxis))
-            axis.set_label_text(f"{name} class" * outer)
-        if 72 * side / len(names) >= LEAST_POINTS_A_NUMBER:
-            _write_numbers(ax, matrix.mean)
+        _name_classes(ax.xaxis, "predicted class" * (index + columns >= len(axes)), ticks, cell_points)
+        _name_classes(ax.yaxis, "true class" * (index % columns == 0), ticks, cell_points)
+        ax.tick_params(axis="x", labelrotation=90)
+        if cell_points >= LEAST_POINTS_A_NUMBER:
+            _write_numbers(ax, matrix.mean, min(6, 0.48 * cell_points))
     add_colour_bar(figure, axes, image, "share of the true class (%)", [1, 10, 25, 50, 75, 100])
+    make_square(figure, axes[0])
     return figure, [
-        "Each row shows how the test shapes of one class were classified, by the last epoch where there is training.",
+        "Each row shows how the test shapes of one class were classified, never at an epoch chosen on them.",
         "The colour follows the square root, so that small confusions show.",
         f"Each matrix is a mean; {captions.sizes(list(matrices.values()), labels)}",
-        *captions.conditions(Chosen(dict(labels), chosen.left_out)),
+        *captions.conditions(Chosen(labels, chosen.left_out)),
     ]
 
 
-def _write_numbers(ax: Axes, shares: np.ndarray) -> None:
+def _name_classes(axis: Axis, label: str, names: Sequence[str], cell_points: float) -> None:
+    """An axis without a label is an inner one, and stays bare."""
+    axis.set_label_text(label)
+    if not label:
+        axis.set_ticks([])
+    elif names:
+        axis.set_ticks(range(len(names)), names, fontsize=min(FONT_POINTS - 0.5, cell_points))
+
+
+def _write_numbers(ax: Axes, shares: np.ndarray, points: float) -> None:
     for row, column in np.argwhere(shares >= 0.5):
         colour = "white" if shares[row, column] > 40 else INK
-        text = ax.text(column, row, f"{shares[row, column]:.0f}", ha="center", va="center", color=colour, size=5.5)
+        text = ax.text(column, row, f"{shares[row, column]:.0f}", ha="center", va="center", color=colour, size=points)
         text.set_in_layout(False)

@@ -3,14 +3,14 @@
 import io
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from matplotlib.figure import Figure
 
 from harness.report.figures import confusion, exhibits, fractions, pretraining, scores, timing, tuning
-from harness.report.figures.study import Study, Warn, studies
+from harness.report.figures.study import Sketch, Study, Warn, studies
 from harness.report.figures.style import paper_style
 from harness.report.figures.text import file_stem
 from harness.report.loading import Summary
@@ -55,7 +55,7 @@ def plot(records: Sequence[Summary], warn: Warn = warnings.warn) -> list[Plot]:
 
 
 @contextmanager
-def _survived(what: str, warn: Callable[[str], None]) -> Iterator[None]:
+def _survived(what: str, warn: Warn) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # plug-ins' records can hold anything, and one picture is not worth the report
@@ -67,11 +67,11 @@ def _plots(records: Sequence[Summary], warn: Warn) -> Iterator[Plot]:
     for study in studies(records, warn):
         for kind in KINDS:
             with _survived(f"{kind.__name__.rpartition('.')[2]}, {study.title}", warn):
-                yield from _painted(study, kind.sketches, uses)
+                yield from _painted(study, kind.sketches(study), uses)
 
 
-def _painted(study: Study, sketches: Callable, uses: Counter[str]) -> Iterator[Plot]:
-    for sketch in sketches(study):
+def _painted(study: Study, sketches: Iterable[Sketch], uses: Counter[str]) -> Iterator[Plot]:
+    for sketch in sketches:
         name, title = file_stem([*sketch.name, *study.name]), f"{sketch.title} ({study.title})"
         uses[name] += 1
         with _survived(title, study.warn):
@@ -87,6 +87,6 @@ def _files(figure: Figure) -> tuple[bytes, bytes]:
         engine.execute(figure)
     figure.set_layout_engine(None)
     pdf, png = io.BytesIO(), io.BytesIO()
-    figure.savefig(png, format="png", dpi=DOTS_PER_INCH)
+    figure.savefig(png, format="png", dpi=DOTS_PER_INCH, pil_kwargs={"compress_level": 3})
     figure.savefig(pdf, format="pdf", dpi=DOTS_PER_INCH, metadata={"CreationDate": None})
     return pdf.getvalue(), png.getvalue()

@@ -22,7 +22,9 @@ _EXHIBIT: TypeAdapter[Exhibit] = TypeAdapter(Exhibit)
 def sketches(study: Study) -> Iterator[Sketch]:
     yield from _bounded(study, None, grouped(study.pretrainings, lambda each: (each.job.method,)))
     for protocol, series in study.protocols.items():
-        yield from _bounded(study, protocol, grouped(series, lambda each: each.place))
+        several_settings = len({each.job.setting for each in series}) > 1
+        tasks = grouped(series, lambda each: each.place)
+        yield from _bounded(study, protocol, {place[: 1 + several_settings]: own for place, own in tasks.items()})
 
 
 def _bounded(study: Study, protocol: str | None, topics: Mapping[Any, Sequence[Series]]) -> Iterator[Sketch]:
@@ -39,10 +41,9 @@ def _of_topic(study: Study, protocol: str | None, topic: Sequence[str], series: 
     found = [(name, each, exhibit) for each in chosen.labels for name, exhibit in _exhibits(study, each).items()]
     figures = grouped(found, lambda entry: (entry[0], _shared(entry[2])))
     for (name, _), entries in figures.items():
-        where = [protocol or "", *topic]
-        title = f"{entries[0][2].title}: {listed(*where)}"
+        title = f"{entries[0][2].title}: {listed(protocol, *topic)}"
         paint = partial(_paint, {each: exhibit for _, each, exhibit in entries}, chosen.left_out)
-        yield Sketch(("exhibit", name, *where), title, protocol, paint)
+        yield Sketch(("exhibit", name, protocol or "", *topic), title, protocol, paint)
 
 
 def _shared(exhibit: Exhibit) -> str:

@@ -4,30 +4,28 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from matplotlib.axes import Axes
-
 from harness.report.figures import captions
-from harness.report.figures.canvas import MOST_PANELS, add_legend, columns_for, grid, label_axes
+from harness.report.figures.canvas import MOST_PANELS, add_run_legend, bars, columns_for, grid, label_axes
 from harness.report.figures.scores import headline
 from harness.report.figures.series import Chosen, Sample, Series, choose, grouped
 from harness.report.figures.study import Painting, Sketch, Study
-from harness.report.figures.style import Look, looks
+from harness.report.figures.style import looks
 from harness.report.figures.text import metric_label
 from harness.report.words import listed
 
 MOST_RUNS = 8
 
 
-def _percents(series: Series) -> dict[str, float]:
-    """By setting."""
+def percents_of(series: Series) -> dict[str, float]:
+    """The share of labels, by setting."""
     settings = {score.setting for score in series.scores if re.fullmatch(r"\d+(\.\d+)?(e-\d+)?%", score.setting)}
     return {setting: percent for setting in settings if (percent := float(setting[:-1])) > 0}
 
 
 def sketches(study: Study) -> Iterator[Sketch]:
     for protocol, series in study.protocols.items():
-        candidates = [each for each in series if _percents(each) and headline(each)]
-        if len({setting for each in candidates for setting in _percents(each)}) > 1:
+        candidates = [each for each in series if percents_of(each) and headline(each)]
+        if len({setting for each in candidates for setting in percents_of(each)}) > 1:
             title = f"Scores against the share of labels: {protocol}"
             yield Sketch(("fractions", protocol), title, protocol, partial(_paint, study, candidates))
 
@@ -44,13 +42,15 @@ def _paint(study: Study, candidates: Sequence[Series]) -> Painting:
         # A line joins only the fractions of one recipe on one release of the data.
         lines = grouped(members, lambda each: (labels[each], each.recipe, str(sorted(each.job.fingerprints.items()))))
         for (label, *_), line in lines.items():
-            samples += _line(ax, line, metric, look[label], label)
-        ticks = sorted({percent for each in members for percent in _percents(each).values()})
+            if points := _points(line, metric):
+                bars(ax, points, look[label], label)
+                samples += points.values()
+        ticks = sorted({percent for each in members for percent in percents_of(each).values()})
         ax.set_xscale("log")
         ax.set_xticks(ticks, [f"{percent:g}" for percent in ticks])
         ax.minorticks_off()
         label_axes(ax, "labelled shapes (%)", f"test {metric_label(metric)}")
-    add_legend(figure, {label: each.handle(marked=True) for label, each in look.items()})
+    add_run_legend(figure, look, marked=True)
     return figure, [
         "The last epoch's test score against the share of the training shapes that keep their labels.",
         captions.spread("Points and bars", samples, labels),
@@ -59,15 +59,10 @@ def _paint(study: Study, candidates: Sequence[Series]) -> Painting:
     ]
 
 
-def _line(ax: Axes, members: Sequence[Series], metric: str, look: Look, label: str) -> list[Sample]:
-    points = {
+def _points(members: Sequence[Series], metric: str) -> dict[float, Sample]:
+    return {
         percent: Sample.of(each, values)
         for each in members
-        for setting, percent in _percents(each).items()
+        for setting, percent in percents_of(each).items()
         if (values := each.values(setting, metric, "last"))
     }
-    percents = sorted(points)
-    means, stds = [points[each].mean for each in percents], [points[each].std for each in percents]
-    style = look.line(marked=True) | {"markersize": 4.5}
-    ax.errorbar(percents, means, stds, label=label, elinewidth=0.7, capsize=1.5, **style)
-    return list(points.values())

@@ -1,18 +1,20 @@
 """The course of pretraining: the health of the features, and each term of the loss."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain, zip_longest
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from harness.report.figures import captions
-from harness.report.figures.canvas import MOST_PANELS, add_legend, band, columns_for, grid, label_axes
+from harness.report.figures.canvas import MOST_PANELS, add_run_legend, band, columns_for, grid, label_axes
 from harness.report.figures.series import Chosen, Sample, Series, choose, grouped
 from harness.report.figures.study import Painting, Sketch, Study
 from harness.report.figures.style import looks
 
 MOST_RUNS = 8
+LOG_SCALE_RATIO = 5
 MONITOR = "monitor/"
 CHECKS, PROBE = f"{MONITOR}epoch", f"{MONITOR}probe_accuracy"
 HEALTH = {  # the title and the axis of each curve
@@ -41,33 +43,40 @@ def sketches(study: Study) -> Iterator[Sketch]:
             yield Sketch(("pretraining", data), f"Pretraining on {data}", None, partial(_paint, study, chosen))
 
 
-def _losses(study: Study, runs: Sequence[Series], room: int) -> tuple[list[tuple[Series, str]], int]:
-    """Each run's total before any run's terms, and how many do not fit."""
-    terms = [[(each, term) for term in _terms(study, each)] for each in runs]
-    kept = list(filter(None, chain.from_iterable(zip_longest(*terms))))[:room]
-    return [pair for pair in chain(*terms) if pair in kept], sum(map(len, terms)) - len(kept)
+def _losses(study: Study, runs: Iterable[Series], room: int) -> tuple[dict[tuple[str, str], list[Series]], int]:
+    """A panel for each method and term, and how many do not fit. Every total comes before any other term."""
+    panels: dict[tuple[str, str], list[Series]] = {}
+    for each in runs:
+        for term in _terms(study, each):
+            panels.setdefault((each.job.method, term), []).append(each)
+    kept = sorted(panels, key=lambda panel: panel[1] != "loss")[:room]
+    return {panel: members for panel, members in panels.items() if panel in kept}, len(panels) - len(kept)
 
 
 def _paint(study: Study, chosen: Chosen) -> Painting:
     labels = {each: label for each, label in chosen.labels.items() if _terms(study, each)}
     read = {name: {each: found for each in labels if (found := checks(study, each, name))} for name in HEALTH}
     health = {name: curves for name, curves in read.items() if curves}
-    losses, left_out = _losses(study, list(labels), MOST_PANELS + 4 - len(health))
-    titles = [HEALTH[name][0] for name in health] + [labels[each] for each, _ in losses]
+    losses, left_out = _losses(study, labels, MOST_PANELS + 4 - len(health))
+    titles = [HEALTH[name][0] for name in health] + [method for method, _ in losses]
     figure, axes = grid(titles, columns_for(len(titles)), 1.45)
     look, samples = looks(labels, study.colours), []
+    # On one axis of epochs, a short schedule would be a dot beside a long one.
+    lengths = {each: len(study.curve(each, _terms(study, each)[0]).mean) for each in labels}
+    alike = len(set(lengths.values())) == 1
     for ax, (name, curves) in zip(axes, health.items(), strict=False):
         for each, (epochs, curve) in curves.items():
-            band(ax, epochs, curve, look[labels[each]], labels[each], marked=True)
-        label_axes(ax, "epoch", HEALTH[name][1], whole_x=True)
+            band(ax, epochs if alike else 100 * epochs / lengths[each], curve, look[labels[each]], labels[each], True)
+        label_axes(ax, "epoch" if alike else "pretraining done (%)", HEALTH[name][1], whole_x=True)
         ax.set_xlim(left=0)
         if name != PROBE:  # collapse is a fall to zero
             ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
-    for ax, (each, term) in zip(axes[len(health) :], losses, strict=True):
-        samples.append(curve := study.curve(each, term))
-        band(ax, np.arange(len(curve.mean)) + 1, curve, look[labels[each]], labels[each])
-        label_axes(ax, "epoch", term, whole_x=True)
-    add_legend(figure, {label: each.handle(marked=True) for label, each in look.items()})
+    for ax, ((_, term), members) in zip(axes[len(health) :], losses.items(), strict=True):
+        for each in members:
+            samples.append(curve := study.curve(each, term))
+            band(ax, np.arange(len(curve.mean)) + 1, curve, look[labels[each]], labels[each])
+        label_axes(ax, "epoch", term + " (log scale)" * _spread_out(ax), whole_x=True)
+    add_run_legend(figure, look, marked=bool(health))
     return figure, [
         "The probe is an SVM on frozen features, scored on training shapes held out of its fit: it is no test score."
         * (PROBE in health),
@@ -77,3 +86,15 @@ def _paint(study: Study, chosen: Chosen) -> Painting:
         *captions.conditions(Chosen(labels, chosen.left_out)),
         captions.not_shown(left_out, "further terms"),
     ]
+
+
+def _spread_out(ax: Axes) -> bool:
+    """Makes the scale logarithmic where the first epochs would flatten all the others."""
+    low, high = ax.dataLim.intervaly
+    if not 0 < LOG_SCALE_RATIO * low < high:
+        return False
+    ax.set_yscale("log")
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.minorticks_off()
+    return True

@@ -1,9 +1,9 @@
 """Maps of points in classes, such as t-SNE."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from scipy.spatial import KDTree
@@ -12,16 +12,18 @@ from harness.exhibits import Scatter
 from harness.report.figures.canvas import add_legend, columns_for, grid
 from harness.report.figures.study import Painting
 from harness.report.figures.style import INK, MARKERS, PALE, PALETTE, UNASSIGNED
-from harness.report.figures.text import clipped, width
+from harness.report.figures.text import FONT_POINTS, clipped, width
 
 MOST_RUNS = 6
-MOST_CLASSES_LISTED = len(PALETTE) * len(MARKERS)
+COLOURS = (*PALETTE, INK, "#44aa99")
+SHAPES = MARKERS[:7]
+MOST_CLASSES_LISTED = len(COLOURS) * len(SHAPES)
 MOST_CLASSES_NAMED = 60
 NAME_POINTS = 5.5
-NAME_HEIGHT_INCHES = 0.092
+NAME_HEIGHT_INCHES = 0.105
 # Places that a name tries, nearest first, in inches from the heart of its class.
 _OFFSETS = np.array(
-    [radius * np.exp(1j * np.pi * (0.5 + turn / 6)) for radius in np.arange(0.07, 0.6, 0.05) for turn in range(12)]
+    [radius * np.exp(1j * np.pi * (0.5 + turn / 6)) for radius in np.arange(0.08, 0.6, 0.05) for turn in range(12)]
 )
 
 
@@ -33,57 +35,42 @@ def check(exhibit: Scatter) -> None:
 
 
 def _colour(group: int) -> str:
-    return UNASSIGNED if group < 0 else PALETTE[group % len(PALETTE)]
+    return UNASSIGNED if group < 0 else COLOURS[group % len(COLOURS)]
 
 
-def _marker(group: int) -> str:
-    """Nobody tells 40 colours apart, so the marker changes each time that the colours come round."""
-    return MARKERS[max(group, 0) // len(PALETTE) % len(MARKERS)]
+def _style(group: int, size: float) -> dict[str, Any]:
+    """Nobody tells 40 colours apart. The two cycles have no common factor, so each pair is one class's own."""
+    marker = SHAPES[max(group, 0) % len(SHAPES)]
+    return {"color": _colour(group), "marker": marker, "markersize": size, "markeredgewidth": 0, "linestyle": ""}
 
 
 def paint(exhibits: Mapping[str, Scatter]) -> Painting:
     legend = next(iter(exhibits.values())).legend
     present = sorted({group for exhibit in exhibits.values() for group in exhibit.groups} - {-1})
     columns = columns_for(len(exhibits), 2 if len(present) > 20 or len(exhibits) == 4 else 3)
-    figure, axes = grid(list(exhibits), columns, 2.3 if columns == 3 else 3.3)
+    figure, axes = grid(list(exhibits), columns, {1: 3.3, 2: 3.45, 3: 2.3}[columns], margin=0)
     side = figure.get_figwidth() / columns - 0.1
-    named = len(present) <= MOST_CLASSES_NAMED
+    named = 0 < len(present) <= MOST_CLASSES_NAMED
     for ax, exhibit in zip(axes, exhibits.values(), strict=True):
         points, groups = np.array(exhibit.points), np.array(exhibit.groups)
         _dots(ax, points, groups, side)
         if named:
             _name_classes(ax, points, groups, legend, side)
-    listed = present if len(present) <= MOST_CLASSES_LISTED else []
-    style = {"linestyle": "", "markersize": 4, "markeredgewidth": 0}
-    handles = [Line2D([], [], color=_colour(group), marker=_marker(group), **style) for group in listed]  # type: ignore[arg-type]
-    add_legend(figure, dict(zip((clipped(legend[group], 1.4) for group in listed), handles, strict=True)), 0.07)
+    keyed = present if len(present) <= MOST_CLASSES_LISTED else []
+    add_legend(figure, [(clipped(legend[group], 1.4), Line2D([], [], **_style(group, 4))) for group in keyed], 0.07)
     counts = " or ".join(f"{count:,}" for count in sorted({len(exhibit.points) for exhibit in exhibits.values()}))
     return figure, [
-        f"{counts} points in {len(present)} classes, told apart by colour and marker.",
+        f"{counts} points{f' in {len(present)} classes, told apart by colour and marker' * (len(present) > 1)}.",
         "Each name stands by the densest part of its class." * named,
     ]
 
 
 def _dots(ax: Axes, points: np.ndarray, groups: np.ndarray, side: float) -> None:
-    area = np.clip(1400 * side**2 / len(points), 3, 14)
-    markers = np.array([_marker(group) for group in groups])
-    for marker in sorted(set(markers), key=MARKERS.index):  # a PDF stores the marker of a call only once
-        some = markers == marker
-        colours = {group: _colour(group) for group in np.unique(groups[some])}
-        x, y = points[some].T
-        sns.scatterplot(
-            x=x,
-            y=y,
-            hue=groups[some],
-            palette=colours,
-            marker=marker,
-            s=area,
-            linewidth=0,
-            alpha=0.85,
-            legend=False,
-            ax=ax,
-        )
-    ax.set(xticks=[], yticks=[], box_aspect=1)
+    size = np.clip(37 * side / np.sqrt(len(points)), 1.8, 3.7)
+    # Seaborn's `scatterplot` makes every point a path of its own, which takes five times as long to draw.
+    for group in np.unique(groups):
+        ax.plot(*points[groups == group].T, alpha=0.85, gid=f"group {group}", **_style(group, size))
+    ax.set(xticks=[], yticks=[])
     ax.margins(0.06)
     ax.spines[:].set(visible=True, color=PALE)
 
@@ -92,19 +79,19 @@ def _name_classes(ax: Axes, points: np.ndarray, groups: np.ndarray, legend: Sequ
     """Each name takes the place near its class that hides the least, and a line leads to it from afar."""
     low, high = np.array([ax.get_xlim(), ax.get_ylim()]).T
     inches = (points - low) / (high - low) * side
-    taken: list[np.ndarray] = []  # rows of centre and half size
+    taken = np.empty((0, 2, 2))  # the centre and half size of each name
     for group in sorted(set(groups) - {-1}, key=lambda group: np.sum(groups == group)):
         own = inches[groups == group]
         heart = own[KDTree(own).query(own, [max(1, len(own) // 3)])[0].argmin()]
         name = clipped(legend[group], 1.0)
-        half = np.array([width(name) * NAME_POINTS / 7 + 0.02, NAME_HEIGHT_INCHES]) / 2
+        half = np.array([width(name) * NAME_POINTS / FONT_POINTS + 0.04, NAME_HEIGHT_INCHES]) / 2
         offsets = np.column_stack([_OFFSETS.real + half[0] * np.cos(np.angle(_OFFSETS)), _OFFSETS.imag])
         centres = np.clip(heart + offsets, half, side - half)
-        hidden = (np.abs(centres[:, None] - inches) < half).all(2).sum(1) / len(points)
-        clashes = sum((np.abs(centres - other[0]) < half + other[1]).all(1) for other in taken)
+        hidden = KDTree(inches / half).query_ball_point(centres / half, 1, p=np.inf, return_length=True) / len(points)
+        clashes = (np.abs(centres[:, None] - taken[:, 0]) < half + taken[:, 1]).all(2).sum(1)
         best = np.argmin(100 * clashes + 50 * hidden + 3 * np.abs(_OFFSETS))
-        taken.append(np.array([centres[best], half]))
-        box = {"boxstyle": "round,pad=0.1", "facecolor": "white", "alpha": 0.7, "linewidth": 0}
+        taken = np.append(taken, [[centres[best], half]], 0)
+        box = {"boxstyle": "round,pad=0.13", "facecolor": "#ffffffcc", "edgecolor": _colour(group), "linewidth": 0.4}
         x, y = centres[best] / side
         ax.text(
             x, y, name, transform=ax.transAxes, size=NAME_POINTS, ha="center", va="center", bbox=box, in_layout=False

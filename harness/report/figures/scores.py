@@ -1,18 +1,17 @@
 """Every seed's score, beside the published figure."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from harness.report.aggregates import Aggregate, Column, pool
 from harness.report.figures import captions
-from harness.report.figures.canvas import LINE_INCHES, MOST_PANELS, add_legend, columns_for, grid
+from harness.report.figures.canvas import LINE_INCHES, MOST_PANELS, add_legend, columns_for, grid, round_ticks
 from harness.report.figures.series import Sample, Series, choose, grouped
 from harness.report.figures.study import Painting, Sketch, Study
 from harness.report.figures.style import GREY, INK, PALE
@@ -23,8 +22,8 @@ from harness.report.words import listed, natural_order, unique
 
 MOST_RUNS = 12
 LABEL_INCHES = 1.5
-LANES = {"last": -0.2, "best": 0.2}  # within a row, where it has both
-PAPER: dict[str, Any] = {"marker": "D", "markersize": 4, "markeredgewidth": 0.8, "color": INK, "linestyle": ""}
+LANE_INCHES = 0.135
+PAPER: dict[str, Any] = {"marker": "D", "markersize": 3.2, "markeredgewidth": 0.7, "color": INK, "linestyle": ""}
 
 
 def _is_total(metric: str) -> bool:
@@ -56,28 +55,32 @@ def _paint(study: Study, candidates: Sequence[Series]) -> Painting:
     published = _closest({each: check for each, check in checks.items() if each in labels})
 
     ticks = [wrapped(label, LABEL_INCHES) for label in rows]
-    two_lanes = len({each.selection for each in labels}) > 1
-    row_inches = max(0.36 if two_lanes else 0.26, LINE_INCHES * line_count(ticks) + 0.04)
+    lanes = _lanes(labels, published)
+    two_readings = {"last", "best"} <= lanes.keys()
+    row_inches = max(LANE_INCHES * (len(lanes) + 0.8), LINE_INCHES * line_count(ticks) + 0.04)
     titles = [listed(panel.dataset, panel.setting) for panel in panels]
-    columns = columns_for(len(panels), 4 if len(panels) in (4, 7, 8) or len(panels) > 9 else 3)
+    # A gap to the paper is a fraction of a point, which takes a wide panel to see.
+    columns = columns_for(len(panels), 3 if published and len(panels) * len(rows) <= 36 else 4)
     figure, axes = grid(titles, columns, 0.45 + row_inches * len(rows), max(map(width, ticks)))
     samples = []
     for each, label in labels.items():
-        ax, y = axes[panels.index(each.column)], rows.index(label) + LANES[each.selection] * two_lanes
+        ax, row = axes[panels.index(each.column)], rows.index(label)
         if each.n:
             samples.append(Sample.of(series[each], series[each].values(each.setting, each.metric, each.selection)))
-            _seeds(ax, y, samples[-1], study.colours[each.group.job.method], each.selection)
+            colour = study.colours[each.group.job.method]
+            _seeds(ax, row + lanes[each.selection], samples[-1], colour, each.selection, 0.045 / row_inches)
         elif each.selection == "last":
-            ax.text(0.03, y, "failed", transform=ax.get_yaxis_transform(), va="center", color=GREY, style="italic")
+            ax.text(0.03, row, "failed", transform=ax.get_yaxis_transform(), va="center", color=GREY)
         if each in published:
-            _published(ax, y, published[each])
+            _published(ax, row + lanes[f"published {each.selection}"], published[each])
+    backbones = list({label: each.job.backbone for each, label in chosen.labels.items()}.values())
     for index, (ax, panel) in enumerate(zip(axes, panels, strict=True)):
-        _frame(ax, ticks if index % columns == 0 else [""] * len(ticks), panel.metric)
+        _frame(ax, ticks * (index % columns == 0), backbones, panel.metric)
 
-    add_legend(figure, _key(two_lanes, samples, list(published.values())), 0.16)
+    add_legend(figure, _key(two_readings, samples, list(published.values())), 0.16)
     return figure, [
         "Test scores, with a dot for each of the n values.",
-        "Filled dots are the last epoch or mean round; open dots are the best on the test set." * two_lanes,
+        "Filled dots are the last epoch or mean round; open dots are the best on the test set." * two_readings,
         captions.spread("Ticks and bars", samples, chosen.labels),
         *_of_the_papers(published, labels),
         *captions.conditions(chosen),
@@ -101,47 +104,56 @@ def _closest(checks: Mapping[Aggregate, Check]) -> dict[Aggregate, Check]:
     return {each: check for each, check in checks.items() if each in holders.values()}
 
 
-def _seeds(ax: Axes, y: float, sample: Sample, colour: str, selection: str) -> None:
+def _lanes(ours: Iterable[Aggregate], published: Iterable[Aggregate]) -> dict[str, float]:
+    """Places within a row. A published figure lies under its reading, where the seeds cannot hide it."""
+    used = {each.selection for each in ours} | {f"published {each.selection}" for each in published}
+    names = [name for name in ("last", "published last", "best", "published best") if name in used]
+    return {name: (index - (len(names) - 1) / 2) / (len(names) + 0.5) for index, name in enumerate(names)}
+
+
+def _seeds(ax: Axes, y: float, sample: Sample, colour: str, selection: str, room: float) -> None:
     # Fanned out by seed and not at random, so that ties show and the figure repeats.
-    fan = np.linspace(-1, 1, sample.n) * min(0.11, 0.035 * (sample.n - 1))
+    fan = np.linspace(-1, 1, sample.n) * room * min(1, (sample.n - 1) / 4)
     fill = colour if selection == "last" else "white"
     if sample.n > 1:
         ends = [sample.mean - sample.std, sample.mean + sample.std]
         ax.plot(ends, [y, y], color=colour, alpha=0.3, linewidth=4, solid_capstyle="butt", gid="sd")
-        ax.plot(sample.mean, y, "|", color=colour, markersize=8.5, markeredgewidth=1.1, gid="mean", zorder=2.5)
-    ax.plot(sample.values, y + fan, "o", color=colour, mfc=fill, markersize=2.8, markeredgewidth=0.6, gid=selection)
+        ax.plot(sample.mean, y, "|", color=INK, markersize=8, markeredgewidth=0.7, gid="mean", zorder=2.5)
+    ax.plot(sample.values, y + fan, "o", color=colour, mfc=fill, markersize=2.5, markeredgewidth=0.6, gid=selection)
 
 
 def _published(ax: Axes, y: float, check: Check) -> None:
     if check.figure.std:
         ends = check.figure.mean + np.array([-1, 1]) * check.figure.std
         ax.plot(ends, [y, y], "|-", color=INK, linewidth=0.7, markersize=3, markeredgewidth=0.7, gid="paper sd")
-    ax.plot(check.figure.mean, y, **PAPER, mfc="white" if check.obstacles else INK, gid="paper", zorder=1.9)
+    ax.plot(check.figure.mean, y, **PAPER, mfc="white" if check.obstacles else INK, gid="paper")
 
 
-def _frame(ax: Axes, ticks: Sequence[str], metric: str) -> None:
-    ax.set_yticks(range(len(ticks)) if any(ticks) else [], ticks if any(ticks) else [])
-    ax.set(ylim=(len(ticks) - 0.5, -0.5), xlabel=wrapped(metric_label(metric), 1.3))
-    ax.hlines(np.arange(1, len(ticks)) - 0.5, 0, 1, PALE, linewidth=0.5, transform=ax.get_yaxis_transform())
+def _frame(ax: Axes, ticks: Sequence[str], backbones: Sequence[str], metric: str) -> None:
+    """A darker rule parts the backbones, as only the rows of one are ranked."""
+    ax.set_yticks(range(len(ticks)), ticks)
+    ax.set(ylim=(len(backbones) - 0.5, -0.5), xlabel=wrapped(metric_label(metric), 1.3))
+    rules = [PALE if above == below else GREY for above, below in pairwise(backbones)]
+    ax.hlines(np.arange(len(rules)) + 0.5, 0, 1, rules, linewidth=0.5, transform=ax.get_yaxis_transform())
     ax.tick_params(axis="y", length=0, pad=4)
-    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_locator(round_ticks(4))
     ax.margins(x=0.08)
     ax.grid(axis="x")
 
 
-def _key(two_lanes: bool, samples: Sequence[Sample], published: Sequence[Check]) -> dict[str, Artist]:
+def _key(two_readings: bool, samples: Sequence[Sample], published: Sequence[Check]) -> list[tuple[str, Any]]:
     def dot(fill: str) -> Line2D:
         return Line2D([], [], marker="o", color=GREY, mfc=fill, markersize=3, markeredgewidth=0.6, linestyle="")
 
-    key: dict[str, Any] = {"last": dot(GREY), "best on test": dot("white")} if two_lanes else {"score": dot(GREY)}
+    key: dict[str, Any] = {"last": dot(GREY), "best on test": dot("white")} if two_readings else {"score": dot(GREY)}
     if any(sample.n > 1 for sample in samples):
         bar = Line2D([], [], color=GREY, alpha=0.3, linewidth=4, solid_capstyle="butt")
-        key["mean ± sd"] = (bar, Line2D([], [], marker="|", color=GREY, markersize=7, linestyle=""))
+        key["mean ± sd"] = (bar, Line2D([], [], marker="|", color=INK, markersize=7, markeredgewidth=0.7, linestyle=""))
     if any(not check.obstacles for check in published):
         key["published"] = Line2D([], [], **PAPER)
     if any(check.obstacles for check in published):
-        key["published, other conditions"] = Line2D([], [], **PAPER, mfc="white")
-    return key
+        key["published (other conditions)"] = Line2D([], [], **PAPER, mfc="white")
+    return list(key.items())
 
 
 def _of_the_papers(published: Mapping[Aggregate, Check], labels: Mapping[Aggregate, str]) -> list[str]:
@@ -157,7 +169,7 @@ def _of_the_papers(published: Mapping[Aggregate, Check], labels: Mapping[Aggrega
     ]
     unlike = captions.by_label(differences, (labels[each] for each in published))
     return [
-        f"Diamonds are published figures, level with the reading that the paper reports ({'; '.join(sources)}).",
+        f"Diamonds are published figures, under the reading that the paper reports ({'; '.join(sources)}).",
         "An open diamond is not like for like." * any(check.obstacles for check in published.values()),
         f"Conditions differ from the paper's: {unlike}." * bool(unlike),
     ]

@@ -112,11 +112,11 @@ class Chosen:
 
 
 def plainest_first(candidates: Iterable[Series]) -> list[Series]:
-    """Fewest changed settings, then the newest code."""
-    ranked = sorted(candidates, key=lambda each: each.job.group)
-    ranked.sort(key=lambda each: each.latest, reverse=True)
-    age = {code: rank for rank, code in enumerate(unique(str(each.job.code) for each in ranked))}
-    return sorted(ranked, key=lambda each: (len(each.job.overrides), age[str(each.job.code)]))
+    """Fewest changed settings, then the newest code. Of its runs the first goes first: others are for special tasks."""
+    newest_first = sorted(candidates, key=lambda each: (each.latest, each.job.group), reverse=True)
+    age = {code: rank for rank, code in enumerate(unique(str(each.job.code) for each in newest_first))}
+    began = {each.recipe: each.latest for each in newest_first}
+    return sorted(newest_first, key=lambda each: (len(each.job.overrides), age[str(each.job.code)], began[each.recipe]))
 
 
 def choose(candidates: Iterable[Series], most_runs: int, name_backbones: bool = True) -> Chosen:
@@ -128,10 +128,8 @@ def choose(candidates: Iterable[Series], most_runs: int, name_backbones: bool = 
         runs[each.recipe, repeats[each.recipe, each.place]].append(each)
     kept = list(runs.values())
     if len(kept) > most_runs:
-        families = grouped(kept, lambda run: (not run[0].from_scratch, run[0].job.method, run[0].job.backbone))
-        kept = [family[0] for family in families.values()]
-        if len(kept) > most_runs:  # controls are worth their place only beside a method
-            kept = sorted(kept, key=lambda run: (run[0].job.backbone, not run[0].from_scratch))[:most_runs]
+        families = grouped(kept, lambda run: (run[0].job.method, run[0].job.backbone)).values()
+        kept = sorted((family[0] for family in families), key=lambda run: run[0].from_scratch)[:most_runs]
     labels = _labels([each for run in kept for each in run], name_backbones)
 
     def order(each: Series) -> tuple[Any, ...]:

@@ -7,8 +7,8 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-PIXELS = 480  # along the longer side
-TURN_DEGREES, TILT_DEGREES = 35, 22
+PIXELS = 400  # along the longer side
+TURN_DEGREES, TILT_DEGREES, STEEPEST_DEGREES = 35, 20, 42
 LIGHT = np.array([-0.35, 0.6, 0.72])  # from the upper left; z points at the viewer
 MOST_POINTS = 20_000
 
@@ -26,10 +26,15 @@ class View:
 
 
 def _facing_the_viewer(points: np.ndarray) -> np.ndarray:
-    """A three-quarter view from above, of the longer side."""
-    extent = np.ptp(points, axis=0)
-    turn = TURN_DEGREES + 90 * (extent[2] > extent[0])
-    return Rotation.from_euler("yx", [turn, TILT_DEGREES], degrees=True).apply(points)
+    """A three-quarter view of the longer side of the tightest upright box, and from higher up the flatter it is."""
+    turns = np.arange(0, 90, 3)
+    boxes = np.array([np.ptp(Rotation.from_euler("y", turn, degrees=True).apply(points), axis=0) for turn in turns])
+    # A shape that is round, or already square to the axes, stays as it is.
+    tightest = np.argmin(boxes[:, 0] * boxes[:, 2] * np.where(turns, 1, 0.9))
+    length, height, depth = boxes[tightest]
+    turn = turns[tightest] + TURN_DEGREES + 90 * (depth > 1.2 * length)
+    tilt = np.interp(height / (min(length, depth) or 1), [0.3, 1], [STEEPEST_DEGREES, TILT_DEGREES])
+    return Rotation.from_euler("yx", [turn, tilt], degrees=True).apply(points)
 
 
 def _radius(points: np.ndarray) -> float:
@@ -63,7 +68,7 @@ def view(points: np.ndarray) -> View:
 
     facing = (np.column_stack([right, -down, bulge]) @ LIGHT / radius).clip(0)
     point, light = np.full(rows * columns, -1), np.zeros(rows * columns)
-    point[pixels[winners]], light[pixels[winners]] = shown[sphere], (0.55 + 0.5 * facing + 0.2 * facing**24)[spot]
+    point[pixels[winners]], light[pixels[winners]] = shown[sphere], (0.6 + 0.47 * facing + 0.15 * facing**24)[spot]
     point, light, depth = (each.reshape(rows, columns) for each in (point, light, depth))
     return View(point, light * _openness(depth, point >= 0, radius))
 

@@ -13,15 +13,14 @@ from matplotlib.lines import Line2D
 
 from harness.discovery import BUILT_IN, name_of
 from harness.report.figures.series import Series
-from harness.report.figures.text import font_families
+from harness.report.figures.text import FONT_POINTS, font_families
 
 INK, GREY, UNASSIGNED, PALE = "#222222", "#6f6f6f", "#c8c8c8", "#e6e6e6"
 # Okabe and Ito's colours without the yellow, then three of Paul Tol's: apart under every common colour blindness.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#332288", "#882255", "#999933")
-MARKERS = ("o", "s", "^", "v", "P", "X", "<", ">", "*", "p", "h", "d")
+MARKERS = ("o", "s", "^", "v", "d", "P", "X", "<", ">", "*", "p", "h")
 DASHES = ((), (1, 1.2), (5, 1.2, 1, 1.2), (2.2, 1), (7, 1.5), (4, 1, 1, 1, 1, 1))
 CONTROL_DASHES = (3.5, 1.8)
-FONT_POINTS = 7.0
 
 _SETTINGS = {
     "font.size": FONT_POINTS,
@@ -41,7 +40,7 @@ _SETTINGS = {
     "grid.color": PALE,
     "grid.linewidth": 0.5,
     "lines.linewidth": 1.2,
-    "lines.markersize": 3.5,
+    "lines.markersize": 3.8,
     "legend.frameon": False,
     "legend.columnspacing": 1.4,
     "legend.handletextpad": 0.5,
@@ -80,7 +79,7 @@ class Look:
 
     def line(self, marked: bool = False) -> dict[str, Any]:
         style = {"color": self.colour, "linestyle": (0, self.dashes) if self.dashes else "-"}
-        return style | ({"marker": self.marker, "markeredgecolor": "white", "markeredgewidth": 0.4} if marked else {})
+        return style | ({"marker": self.marker, "markeredgecolor": "white", "markeredgewidth": 0.25} if marked else {})
 
     def handle(self, marked: bool = False) -> Line2D:
         return Line2D([], [], **self.line(marked))

@@ -2,18 +2,17 @@
 
 import hashlib
 import re
-import textwrap
-import unicodedata
 from collections.abc import Sequence
 from functools import cache
 
-from matplotlib import font_manager
+from matplotlib import font_manager, rcParams
 
 FONT = "DejaVu Sans"  # comes with matplotlib, so a figure is the same everywhere
 CJK_FONTS = ("Microsoft YaHei", "Arial Unicode MS", "Noto Sans SC", "WenQuanYi Micro Hei", "Droid Sans Fallback")
-INCHES_PER_CHARACTER = 0.058  # a generous mean, at the size of labels
+FONT_POINTS = 7.0
 LONGEST_NAME = 120
 LONGEST_STEM_PART = 32
+_BREAKS = ("(?<=, )", "(?<= )", "(?<==)", "(?<=[-_./,])", "")  # where a line may end, the best first
 
 
 def font_families() -> list[str]:
@@ -23,28 +22,30 @@ def font_families() -> list[str]:
 
 
 @cache
-def _drawable(families: tuple[str, ...]) -> frozenset[int]:
-    paths = (font_manager.findfont(font_manager.FontProperties(family=[name])) for name in families)
-    return frozenset(code for path in paths for code in font_manager.get_font(path).get_charmap())
+def _advance(char: str, families: tuple[str, ...]) -> float | None:
+    """In inches. None if no font has the character."""
+    for family in families:
+        font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
+        if char.isprintable() and font.get_char_index(ord(char)):
+            font.set_size(FONT_POINTS, 72)
+            return font.load_char(ord(char)).linearHoriAdvance / 2**16 / 72
+    return None
+
+
+def _families() -> tuple[str, ...]:
+    return tuple(rcParams["font.family"])
 
 
 def legible(text: str) -> str:
     """On one line. A character that no font has becomes its escape, since empty boxes all look alike."""
-    text = " ".join(text.split())
-    if text.isascii() and text.isprintable():
-        return text
-    drawable = _drawable(tuple(font_families()))
-    return "".join(char if ord(char) in drawable and char.isprintable() else ascii(char)[1:-1] for char in text)
+    families = _families()
+    return "".join(ascii(char)[1:-1] if _advance(char, families) is None else char for char in " ".join(text.split()))
 
 
 def width(text: str) -> float:
-    """Roughly, in inches."""
-    cells = (sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in line) for line in text.split("\n"))
-    return max(cells) * INCHES_PER_CHARACTER
-
-
-def _characters(text: str, inches: float) -> int:
-    return max(4, int(len(text) * inches / width(text))) if text else 4
+    """Of the longest line, in inches."""
+    families = _families()
+    return max(sum(_advance(char, families) or 0 for char in line) for line in text.split("\n"))
 
 
 def _shortened(text: str, most: int) -> str:
@@ -54,12 +55,22 @@ def _shortened(text: str, most: int) -> str:
 
 def clipped(text: str, inches: float) -> str:
     text = legible(text)
-    return _shortened(text, _characters(text, inches))
+    return text if width(text) <= inches else _shortened(text, max(3, int(len(text) * inches / width(text)) - 1))
+
+
+def _pieces(text: str, inches: float, breaks: Sequence[str] = _BREAKS) -> list[str]:
+    if width(text.rstrip()) <= inches or not breaks:
+        return [text]
+    return [piece for part in re.split(breaks[0], text) for piece in _pieces(part, inches, breaks[1:])]
 
 
 def wrapped(text: str, inches: float) -> str:
-    text = _shortened(legible(text), LONGEST_NAME)
-    return textwrap.fill(text, _characters(text, inches), break_on_hyphens=False)
+    lines = [""]
+    for piece in _pieces(_shortened(legible(text), LONGEST_NAME), inches):
+        if lines[-1] and width((lines[-1] + piece).rstrip()) > inches:
+            lines.append("")
+        lines[-1] += piece
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def line_count(texts: Sequence[str]) -> int:

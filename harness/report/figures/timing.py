@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
+from harness.report.aggregates import PRETRAINING_RUNS
 from harness.report.figures import captions
-from harness.report.figures.canvas import add_legend, band, columns_for, grid, label_axes
+from harness.report.figures.canvas import add_legend, band, bars, columns_for, grid, label_axes
+from harness.report.figures.fractions import percents_of
 from harness.report.figures.pretraining import PROBE, checks
 from harness.report.figures.scores import headline
 from harness.report.figures.series import Chosen, Sample, Series, choose, grouped, plainest_first
@@ -18,7 +19,7 @@ from harness.report.figures.study import Measured, Painting, Sketch, Study
 from harness.report.figures.style import Look, looks
 from harness.report.figures.text import metric_label
 from harness.report.figures.tuning import tested_settings
-from harness.report.words import listed
+from harness.report.words import counted, listed
 
 MOST_RUNS = 8
 MOST_PROBE_PANELS = 4
@@ -53,7 +54,8 @@ def sketches(study: Study) -> Iterator[Sketch]:
         }
         tests = _tests(study, timed)
         if tests or any(checks(study, each, PROBE) for each in timed):
-            paint = partial(_paint, study, Chosen(timed, chosen.left_out), tests, hardware)
+            untimed = sum(len(each.records) for each in chosen.labels) - sum(len(each.records) for each in timed)
+            paint = partial(_paint, study, Chosen(timed, chosen.left_out), tests, hardware, untimed)
             yield Sketch(("time", hardware), f"Accuracy against pretraining time: {hardware}", None, paint)
 
 
@@ -72,7 +74,11 @@ def _tests(study: Study, timed: Mapping[Series, str]) -> dict[Task, dict[Series,
     ]
     scored: dict[Task, dict[Series, Sample]] = {}
     for each in plainest_first(children):
-        if (task := _task(each)) and (values := each.values(task.setting, task.metric, "last")):
+        if (
+            (task := _task(each))
+            and not percents_of(each)
+            and (values := each.values(task.setting, task.metric, "last"))
+        ):
             scored.setdefault(task, {}).setdefault(origins[str(each.job.parent)], Sample.of(each, values))
 
     def rank(task: Task) -> tuple[Any, ...]:
@@ -91,7 +97,9 @@ def _controls(study: Study, tests: Mapping[Task, Any], timed: Mapping[Series, st
     return {each: each.job.method + f" ({each.job.backbone})" * (len(backbones) > 1) for each in firsts}
 
 
-def _paint(study: Study, chosen: Chosen, tests: Mapping[Task, Mapping[Series, Sample]], hardware: str) -> Painting:
+def _paint(
+    study: Study, chosen: Chosen, tests: Mapping[Task, Mapping[Series, Sample]], hardware: str, untimed: int
+) -> Painting:
     controls = _controls(study, tests, chosen.labels)
     labels = chosen.labels | controls
     look = looks(labels, study.colours)
@@ -114,10 +122,7 @@ def _paint(study: Study, chosen: Chosen, tests: Mapping[Task, Mapping[Series, Sa
     for ax, (task, scored) in zip(axes[len(probes) :], tests.items(), strict=True):
         for each, sample in scored.items():
             samples[sample] = labels[each]
-            style = look[labels[each]].line(marked=True) | {"markersize": 5.5, "linestyle": ""}
-            ax.errorbar(
-                elapsed[each][-1], sample.mean, sample.std, label=labels[each], elinewidth=0.7, capsize=1.5, **style
-            )
+            bars(ax, {elapsed[each][-1]: sample}, look[labels[each]], labels[each])
         for each in (each for each in controls if _task(each) == task):
             sample = Sample.of(each, each.values(task.setting, task.metric, "last"))
             samples[sample] = labels[each]
@@ -127,9 +132,14 @@ def _paint(study: Study, chosen: Chosen, tests: Mapping[Task, Mapping[Series, Sa
     for ax in axes:
         ax.set_xlim(0, 1.08 * longest / UNITS[unit] or 1)
 
-    handles: dict[str, Line2D] = {label: each.handle(label not in controls.values()) for label, each in look.items()}
-    add_legend(figure, handles)
-    return figure, _caption(chosen, [probed[each][1] for each in probed], samples, bool(controls), hardware)
+    add_legend(figure, [(label, each.handle(marked=label not in controls.values())) for label, each in look.items()])
+    return figure, [
+        f"Wall-clock training time on {hardware}, without warm-up, compilation and probes.",
+        *_of_the_panels([curve for _, curve in probed.values()], chosen.labels, samples),
+        "Grey levels are the same test without pretraining." * bool(controls),
+        *captions.conditions(chosen),
+        f"Left out, with no time on this hardware alone: {counted(untimed, PRETRAINING_RUNS)}." * bool(untimed),
+    ]
 
 
 def _level(ax: Axes, sample: Sample, look: Look, label: str) -> None:
@@ -139,16 +149,10 @@ def _level(ax: Axes, sample: Sample, look: Look, label: str) -> None:
         ax.axhspan(low, high, color=look.colour, alpha=0.1, linewidth=0)
 
 
-def _caption(
-    chosen: Chosen, probes: Sequence[Sample], tests: Mapping[Sample, str], controls: bool, hardware: str
-) -> list[str]:
-    tested = {sample.series: label for sample, label in tests.items()}
+def _of_the_panels(probes: Sequence[Sample], labels: Mapping[Series, str], tests: Mapping[Sample, str]) -> list[str]:
     return [
-        f"Wall-clock training time on {hardware}, without warm-up, compilation and probes.",
         "Held-out accuracy is an SVM's, on training shapes held out of its fit: it is no test score." * bool(probes),
-        captions.spread("Its lines and bands", probes, chosen.labels),
+        captions.spread("Lines and bands", probes, labels),
         "Test scores are those of the finished pretraining, by the last epoch or mean round." * bool(tests),
-        "Grey levels have no pretraining." * controls,
-        captions.spread("Their points and bars", list(tests), tested),
-        *captions.conditions(chosen),
+        captions.spread("Points and bars", list(tests), {sample.series: label for sample, label in tests.items()}),
     ]
