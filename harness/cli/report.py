@@ -15,16 +15,22 @@ def report(
             help="Results folder. Repeat it to merge several; the report is written under the first.",
         ),
     ] = None,
+    figures: Annotated[bool, typer.Option(help="Draw the figures, which takes longer than the tables.")] = True,
 ) -> None:
-    """Print the result tables, and write report.md and scores.csv."""
+    """Print the result tables, and write them as HTML, Markdown, LaTeX and CSV, with the figures."""
     from rich.console import Console
 
-    from harness.report.api import write_files
+    from harness.report.api import uncollected, write_files
     from harness.report.document import read_report
-    from harness.report.terminal import render_terminal
+    from harness.report.outputs.terminal import render_terminal
+    from harness.report.words import one_line
 
-    content = read_report(results or [Path("results")])
-    written = write_files(content)
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-    console.print(render_terminal(content))
-    console.print("\nWritten, with every metric:", *written, sep="\n  ")
+    with uncollected():
+        content = read_report(results or [Path("results")])
+        content.require_content()
+        console.print(render_terminal(content))
+    with console.status("Drawing the figures (--no-figures skips them)" if figures else "Writing"):
+        written = write_files(content, figures, lambda problem: console.print(one_line(problem), style="yellow"))
+    names = ", ".join(path.name for path in written)
+    console.print(f"\nWritten to {content.output_folder}: {names}")

@@ -1,1 +1,1 @@
-"""Records become frames (`runs`, `scores`), frames become `tables`, and each output format renders those."""
+"""Records become `aggregates`, `statistics` compares those, `tables` lays them out and `outputs` renders them."""

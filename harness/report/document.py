@@ -1,6 +1,6 @@
 """Everything that a report says, before it is given a format."""
 
-import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,51 +9,102 @@ from pathlib import Path
 import pandas as pd
 
 from harness.errors import HarnessError
-from harness.report.frames import failure_frame, score_frame, unique
+from harness.report import verdicts
+from harness.report.aggregates import pool
+from harness.report.analysis import Analysis, analyse
+from harness.report.findings import Finding, contests, reproductions
+from harness.report.frames import tested_frame
 from harness.report.loading import Summary, load
-from harness.report.published import Figure
-from harness.report.tables import Topic, topics
+from harness.report.tables.leaderboards import further_tables, main_tables
+from harness.report.tables.model import Table
+from harness.report.tables.printed import printed_tables
+from harness.report.tables.sweeps import grid_table, study_table
+from harness.report.words import listed, unique
 
 WHAT_TO_RUN = "To get some, run: python -m harness run --method point-jepa --protocol all"
+OWN_TITLE = "Results"
 REFERENCE_TITLE = "Reference results, shipped with pointssl-bench"
-LEGEND = (
-    "Scores are in percent unless the metric names a unit. last: the last epoch or mean voting round; rank methods "
-    "by it. best: the best on the test set. paper: the published figure; compare it with best where there is one."
-)
+DEMO_WARNING = ": a demonstration, not comparable with any paper"
+LEGEND = {
+    "last": "The last epoch, or the mean voting round, in percent unless the metric names a unit. Ranks go by it.",
+    "best": "The best epoch or round on the test set, as the papers choose; in brackets, what that choice added.",
+    "bold": "The best of its block and column, and all that are not significantly behind it.",
+    "tied": "No significant difference: these runs cannot tell the two apart, though more might.",
+    "gain": "Over the untrained control, with its 95% interval. A star marks p < 0.05 after Holm's correction.",
+    "gap": f"Ours less the published figure. {verdicts.RULE}",
+}
 
 
-def one_line(text: str) -> str:
-    """Line breaks and control characters in a name would break a table or drive the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
+@dataclass(frozen=True)
+class Chapter:
+    title: str
+    tables: list[Table]
+    files_only: bool = False
+    folded: bool = False  # on the page
+
+
+@dataclass(frozen=True)
+class Section:
+    """Of one preset."""
+
+    title: str
+    answers: dict[str, list[Finding]]  # by question
+    chapters: list[Chapter]
+
+
+def _section(analysis: Analysis) -> Section:
+    sweeps = [*map(study_table, analysis.studies), *(grid_table(grid) for grid in analysis.grids if grid.rankings)]
+    chapters = [
+        Chapter("Leaderboards", list(main_tables(analysis))),
+        Chapter("In the papers' tables", printed_tables(analysis), files_only=True),
+        Chapter("Ablations and grids", sweeps),
+        Chapter("Pairs and other metrics", list(further_tables(analysis)), files_only=True, folded=True),
+    ]
+    answers = {"Did it reproduce?": reproductions(analysis), "Which is better?": contests(analysis)}
+    return Section(
+        f"Preset {analysis.preset}{DEMO_WARNING if analysis.demo else ''}",
+        {question: findings for question, findings in answers.items() if findings},
+        [chapter for chapter in chapters if chapter.tables],
+    )
 
 
 @dataclass(frozen=True)
 class Results:
     """Records that may be pooled and compared with each other."""
 
+    title: str
     records: list[Summary]
 
     @cached_property
-    def scores(self) -> pd.DataFrame:
-        return score_frame(self.records)
+    def analyses(self) -> list[Analysis]:
+        return analyse(pool(self.records))
 
     @cached_property
-    def sections(self) -> dict[str, list[Topic]]:
-        sections: dict[str, list[Topic]] = {}
-        for topic in topics(self.scores):
-            sections.setdefault(topic.section, []).append(topic)
-        return sections
+    def scores(self) -> pd.DataFrame:
+        return tested_frame(self.analyses)
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        return [section for section in map(_section, self.analyses) if section.chapters]
 
     @cached_property
     def failures(self) -> list[str]:
         """Jobs that failed alike share an entry."""
-        alike = ["method", "backbone", "preset", "protocol", "dataset", "setting", "error"]
-        entries = []
-        for (*names, error), seeds in failure_frame(self.records).groupby(alike)["seed"]:
-            listed = ", ".join(map(str, sorted(set(seeds))))
-            which = f"seeds {listed}" if seeds.nunique() > 1 else f"seed {listed}"
-            entries.append(f"{', '.join(str(name) for name in names if name)}, {which}: {str(error).strip()}")
-        return entries
+        alike = defaultdict(set)
+        for job, error in ((record.job, record.error) for record in self.records if record.error):
+            names = listed(
+                job.method, job.backbone, job.preset, job.protocol or "pretraining", job.dataset, job.setting
+            )
+            alike[names, error.strip()].add(job.seed)
+        return [
+            f"{names}, seed{'s' * (len(seeds) > 1)} {listed(*map(str, sorted(seeds)))}: {error}"
+            for (names, error), seeds in sorted(alike.items())
+        ]
+
+    def sources(self) -> list[str]:
+        """How each published figure that we compare with was chosen."""
+        figures = (check.figure for analysis in self.analyses for check in analysis.checks.values())
+        return sorted({f"{each.source} ({each.method}, {each.protocol}): {each.rule}" for each in figures})
 
 
 @dataclass(frozen=True)
@@ -71,9 +122,22 @@ class Report:
     def no_scores(self) -> str:
         return f"No scores in {', '.join(map(str, self.folders))}. {WHAT_TO_RUN}"
 
-    def figures(self) -> list[Figure]:
-        """The published figures that the tables show."""
-        return unique(figure for part in (self.own, self.reference) for figure in part.scores["figure"] if figure)
+    @property
+    def parts(self) -> list[Results]:
+        return [self.own, self.reference] if self.reference.sections else [self.own]
+
+    @property
+    def problems(self) -> dict[str, list[str]]:
+        lists = {"Failed jobs": self.own.failures, "Skipped records": self.skipped}
+        lists["Failed reference jobs"] = self.reference.failures
+        return {title: entries for title, entries in lists.items() if entries}
+
+    def sources(self) -> list[str]:
+        return unique(source for part in self.parts for source in part.sources())
+
+    def require_content(self) -> None:
+        if not (self.own.sections or self.reference.sections or self.problems):
+            raise HarnessError(self.no_scores)
 
 
 def read_report(folders: Sequence[Path]) -> Report:
@@ -86,4 +150,5 @@ def read_report(folders: Sequence[Path]) -> Report:
     distinct = {folder.resolve(): folder for folder in folders}
     own = load(folder for resolved, folder in distinct.items() if resolved not in references)
     reference = load(references)
-    return Report(list(folders), Results(own.records), Results(reference.records), own.skipped + reference.skipped)
+    parts = Results(OWN_TITLE, own.records), Results(REFERENCE_TITLE, reference.records)
+    return Report(list(folders), *parts, own.skipped + reference.skipped)

@@ -1,7 +1,8 @@
-"""The papers' figures, read from the TOML file beside each method."""
+"""What the TOML file beside each method says: its paper's figures, and whether it is the control."""
 
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -14,10 +15,14 @@ CLAIM_SIGN = "@"
 MATCHED_ON = ("method", "backbone", "protocol", "dataset", "setting", "metric", "selection")
 
 
-class Figure(BaseModel):
-    """One published number."""
+class Entry(BaseModel):
+    """Of a data file."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+
+class Figure(Entry):
+    """One published number."""
 
     method: str
     backbone: str
@@ -36,16 +41,36 @@ class Figure(BaseModel):
     where: str  # the table or section
     rule: str  # how the paper chose the number, in words
     note: str = ""  # a known misprint or doubt
-    differences: tuple[str, ...] = ()  # that hold for every run of ours
+    differences: tuple[str, ...] = ()  # that hold for every run of ours, and rule out a verdict
+    departures: tuple[str, ...] = ()  # that hold for every run of ours, and leave the verdict standing
+    accepted: tuple[str, ...] = ()  # patterns of a run's differences that leave the verdict standing
+    needs: dict[str, str] = {}  # patterns of differences that the paper's run has too, and what to say without one
 
     @property
     def source(self) -> str:
         return f"{self.paper}, {self.where}"
 
 
+class Control(Entry):
+    """Marks the method that does not train, which gains are measured from."""
+
+    exempt: tuple[str, ...] = ()  # protocol settings in which it may differ from those that it is the control of
+
+
+@contextmanager
+def naming_faults(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise HarnessError(f"Fix {path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
+    except (ValueError, TypeError, AttributeError) as error:
+        raise HarnessError(f"Fix {path}, laid out as in docs/report.md: {error}.") from error
+
+
 def read_figures(path: Path, method: str) -> list[Figure]:
     """A figure inherits the keys of its `[[published.tables]]` entry, which inherits those of `[published]`."""
-    try:
+    with naming_faults(path):
         shared = tomllib.loads(path.read_text(encoding="utf-8")).get("published", {})
         return [
             Figure.model_validate(
@@ -55,11 +80,6 @@ def read_figures(path: Path, method: str) -> list[Figure]:
             for table in shared.get("tables", [])
             for figure in table.get("figures", [{}])
         ]
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise HarnessError(f"Fix the published figures in {path}: {first['loc'][0]}: {first['msg']}.") from error
-    except (ValueError, TypeError, AttributeError) as error:
-        raise HarnessError(f"Fix the published figures in {path}, laid out as in docs/report.md: {error}.") from error
 
 
 def claimed_method(name: str) -> str:
@@ -82,3 +102,14 @@ def published_figures(methods: Iterable[str]) -> dict[tuple[str, ...], Figure]:
         if claimed_method(method) in files
         for figure in read_figures(files[claimed_method(method)], method)
     }
+
+
+def controls(methods: Iterable[str]) -> dict[str, Control]:
+    """Those of the methods whose file has a `[control]` table."""
+    files, found = figure_files(), {}
+    for method in files.keys() & methods:
+        with naming_faults(files[method]):
+            content = tomllib.loads(files[method].read_text(encoding="utf-8"))
+            if "control" in content:
+                found[method] = Control.model_validate(content["control"])
+    return found

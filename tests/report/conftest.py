@@ -1,3 +1,4 @@
+import io
 import shutil
 
 import pytest
@@ -14,3 +15,19 @@ def methods(monkeypatch, tmp_path_factory):
         (folder / figures.name).with_suffix(".py").touch()
     monkeypatch.setitem(discovery.BUILT_IN, "method", folder)
     return folder
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """In place of the slow drawing: one tiny figure for each method."""
+    from matplotlib.image import imsave
+
+    from harness.report import figures
+
+    imsave(png := io.BytesIO(), [[0, 1, 2]], format="png")
+
+    def draw(records, *_):
+        names = sorted({record.job.method for record in records})
+        return [figures.Drawn(name, f"Of {name}", "A <caption>.", None, b"%PDF", png.getvalue()) for name in names]
+
+    monkeypatch.setattr(figures, "draw", draw)

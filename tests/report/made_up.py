@@ -3,6 +3,10 @@
 import hashlib
 import random
 
+import numpy as np
+
+from harness.ablations import ablations
+from harness.runs.overrides import describe_changes
 from harness.runs.records import Job, Outcome, Record, Score
 from harness.runs.store import Store
 
@@ -29,7 +33,7 @@ def _hash(*parts):
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def record(scores=90.0, *, seed=0, pretrain_seed=0, planned_seeds=1, error=None, hardware="CPU", **job):
+def record(scores=90.0, *, seed=0, pretrain_seed=0, planned_seeds=1, error=None, hardware="CPU", shapes=None, **job):
     """`scores` is an SVM accuracy, or values by (setting, metric, selection)."""
     fields = {
         "method": "point-jepa",
@@ -50,7 +54,7 @@ def record(scores=90.0, *, seed=0, pretrain_seed=0, planned_seeds=1, error=None,
     seeds = {"seed": seed, "pretrain_seed": pretrain_seed}
     return Record(
         job=Job(id=_hash(fields["group"], seeds), planned_seeds=planned_seeds, **seeds, **fields),
-        outcome=Outcome(scores=[] if error else readings),
+        outcome=Outcome(scores=[] if error else readings, per_shape=shapes or {}),
         error=error,
         seconds=1.0,
         finished="2025-01-01T00:00:00Z",
@@ -64,9 +68,60 @@ def seeds(values, **job):
     return [record(value, seed=seed, **job) for seed, value in enumerate(values)]
 
 
+def probe(correct, **job):
+    """A linear probe for each row of `correct`, which says for each test shape whether it was classified rightly."""
+    rows = np.array(correct, dtype=int, ndmin=2)
+    labels = np.arange(rows.shape[1]) % 7
+    job.setdefault("planned_seeds", len(rows))
+    shapes = [{"labels": labels.tolist(), "svm/last": (labels + 1 - row).tolist()} for row in rows]
+    return [record(100 * rows[seed].mean(), seed=seed, shapes=own, **job) for seed, own in enumerate(shapes)]
+
+
+def noisy_probe(accuracy, n=5, **job):
+    """On 1,000 shapes that are as hard for one method as for another."""
+    hardness = np.random.default_rng(0).permutation(np.linspace(0, 100, 1000))
+    noise = np.random.default_rng(int(_hash(sorted(job.items())), 16)).normal(0, 2, (n, 1000))
+    return probe(hardness + noise < accuracy, **job)
+
+
+# The values at the paper preset of the settings that the ablations vary.
+DEFAULTS = {
+    "point-jepa": {
+        "targets": 4,
+        "target_ratio": [0.15, 0.2],
+        "target_sampling": "contiguous",
+        "predictor_depth": 6,
+        "context_ratio": [0.4, 0.75],
+        "context_sampling": "contiguous",
+        "sequencer_start": "least-sum",
+    },
+    "point-jem": {"jed_weight": 1.0, "jeo_weight": 1.0, "ti_weight": 1.0, "units": 32, "projector_depth": 2},
+}
+
+
+def variant(accuracy, changes, method="point-jepa", n=3, **job):
+    """A probe of the method with `--set` changes."""
+    defaults = DEFAULTS.get(method, {})
+    overrides = {key: value for key, value in sorted(changes.items()) if defaults.get(key) != value}
+    settings = {"method": defaults | overrides}
+    differences = [*job.pop("differences", ()), *describe_changes(overrides)]
+    return noisy_probe(
+        accuracy, n, method=method, settings=settings, overrides=overrides, differences=differences, **job
+    )
+
+
+def sweep(name, changes=None, **job):
+    """The records of `sweep NAME`, with scores near the published ones."""
+    ablation = ablations()[name]
+    job = {"method": ablation.method, "backbone": ablation.backbone} | job
+    job.setdefault("pretrain_data", "modelnet40" if ablation.method == "point-jem" else "shapenet55")
+    return [each for row in ablation.rows for each in variant(row.mean, row.settings | (changes or {}), **job)]
+
+
 def save(folder, records):
+    (folder / "records").mkdir(parents=True, exist_ok=True)
     for each in records:
-        Store(folder).write(each)
+        Store(folder).record_path(each.job.id).write_text(each.model_dump_json(), encoding="utf-8")
     return folder
 
 

@@ -4,46 +4,25 @@ import re
 
 import pandas as pd
 import pytest
-import typer
 from hypothesis import given
 from hypothesis import strategies as st
-from markdown_it import MarkdownIt
 from rich.cells import cell_len
-from typer.testing import CliRunner
 
-from harness.cli.report import report
 from harness.errors import HarnessError
 from harness.report.api import scores, write_report
-from harness.report.markdown import escape
+from harness.report.outputs.markdown import escape
+from harness.report.outputs.spreadsheet import render_csv
 from tests.report.made_up import every_protocol, record, save, seeds
+from tests.report.reading import markdown, plain_texts, printed
 
 PROTOCOLS = ("linear-probe", "finetune", "few-shot", "label-fraction", "part-seg", "timing")
-PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-
-
-def printed(*folders):
-    app = typer.Typer()
-    app.command()(report)
-    arguments = [part for folder in folders for part in ("--results", str(folder))]
-    return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout.partition("Written")[0]
-
-
-def markdown(folder):
-    return (folder / "report" / "report.md").read_text(encoding="utf-8")
-
-
-def plain_texts(source):
-    """What a reader sees in each cell, heading and paragraph. None of it may be markup."""
-    inlines = [token.children for token in PARSER.parse(source) if token.type == "inline"]
-    assert {child.type for children in inlines for child in children} <= {"text"}
-    return ["".join(child.content for child in children) for children in inlines]
 
 
 def widest(text):
     return max(map(cell_len, text.splitlines()))
 
 
-@pytest.mark.parametrize(("preset", "most_lines"), [("demo", 80), ("paper", 100)])
+@pytest.mark.parametrize(("preset", "most_lines"), [("demo", 110), ("paper", 140)])
 def test_three_methods_give_one_compact_table_per_protocol(tmp_path, preset, most_lines):
     for method, backbone in [("point-jepa", "transformer"), ("point-jem", "dgcnn"), ("untrained", "dgcnn")]:
         save(tmp_path, every_protocol(preset=preset, method=method, backbone=backbone))
@@ -61,8 +40,9 @@ def test_files_hold_every_score_and_the_terminal_no_breakdown(tmp_path):
     assert "airplane" not in printed(save(tmp_path, every_protocol()))
     frame, cells = scores(tmp_path), plain_texts(markdown(tmp_path))
     assert "airplane" in cells
+    starts = {cell.partition(" (")[0].partition(" [")[0] for cell in cells}
     for row in frame.itertuples():
-        assert (f"{row.mean:.1f} ± {row.std:.1f}" if row.n > 1 else f"{row.mean:.1f}") in cells
+        assert (f"{row.mean:.1f} ± {row.std:.1f}" if row.n > 1 else f"{row.mean:.1f}") in starts
     written = pd.read_csv(tmp_path / "report" / "scores.csv")
     assert list(written) == list(frame)
     assert written["mean"].tolist() == pytest.approx(frame["mean"].tolist())
@@ -73,16 +53,16 @@ def test_times_come_with_their_hardware(tmp_path):
     for name in ("H100", "Laptop"):
         save(tmp_path, [record(times, protocol="timing", dataset="shapenet55", hardware=name, group=name)])
     for output in (printed(tmp_path), markdown(tmp_path)):
-        assert re.search(r"H100.*1,234", output)
-        assert re.search(r"Laptop.*1,234", output)
-        assert "27,000 (RTX A5500)" in output
+        assert re.search(r"H100.*\n.*1,234", output)
+        assert re.search(r"Laptop.*\n.*1,234", output)
+        assert re.search(r"27,000.*other hardware \(paper: RTX A5500\\?\)", output, re.DOTALL)
 
 
 def test_a_new_protocol_gets_a_table(tmp_path):
     values = {(f"noise-{level}", "chamfer_mm", "last"): level / 1000 for level in range(1, 21)}
     output = printed(save(tmp_path, [record(values, protocol="denoise", dataset="mine")]))
     assert "denoise: mine, chamfer_mm" in output
-    assert re.findall(r"0\.0\d+", output) == [f"{value:g}" for value in values.values()]
+    assert re.findall(r"0\.0\d+", output.partition("last: ")[0]) == [f"{value:g}" for value in values.values()]
     assert widest(output) <= 100
 
 
@@ -90,7 +70,7 @@ def test_failures_show_in_cells_and_in_a_list(tmp_path):
     save(tmp_path, [*seeds([90] * 7, planned_seeds=10), record(seed=7, planned_seeds=10, error="out of memory")])
     save(tmp_path, [record(method="mine", error="bad shape"), record(protocol=None, error="NaN loss")])
     for output in (printed(tmp_path), markdown(tmp_path)):
-        assert "n = 7/10" in output
+        assert "7/10 seeds" in output
         assert re.search(r"mine.*failed", output)
         assert "seed 7: out of memory" in output
         assert re.search("pretraining.*NaN loss", output)
@@ -105,22 +85,22 @@ def test_pretraining_runs_are_named_with_their_missing_jobs(tmp_path):
 def test_differences_become_numbered_notes(tmp_path):
     save(tmp_path, [record(method="a", differences=["small", "own folds"]), record(method="b", differences=["small"])])
     output = printed(tmp_path)
-    assert "a (transformer) [1]" in output
-    assert "[1] own folds" in output
+    assert "a [a]" in output
+    assert "[a] own folds" in output
     assert "All rows: small" in output
 
 
 def test_a_long_table_is_cut_short_on_the_terminal_only(tmp_path):
     output = printed(save(tmp_path, [record(method="mine", overrides={"k": k}) for k in range(30)]))
     assert "6 more rows" in output
-    assert markdown(tmp_path).count("| mine |") == 30
+    assert markdown(tmp_path).count(" | 90.0 |") == 30
 
 
 @pytest.mark.parametrize("name", ["_a_&amp;", "<b>x</b>", "a|b\\|c", "[red]x[/red](y)", "=SUM(A1)", ":smile:*x*"])
 def test_names_stay_text(tmp_path, name):
     job = {"method": name, "dataset": name, "protocol": name, "differences": [name]}
     save(tmp_path, [record({(name, "accuracy", "last"): 90}, **job), record(seed=1, error=name, **job)])
-    assert f"{name} (transformer)" in printed(tmp_path)
+    assert f"\n{name}  " in printed(tmp_path)
     assert name in plain_texts(markdown(tmp_path))
     [row] = csv.DictReader(io.StringIO((tmp_path / "report" / "scores.csv").read_text(encoding="utf-8")))
     assert {row["method"], row["setting"], row["differences"]} == {f"'{name}" if name[0] == "=" else name}
@@ -144,7 +124,7 @@ def test_reference_results_are_shown_apart(tmp_path):
     save(tmp_path / "reference", [record(77.7)])
     assert re.search(r"77\.7.*python -m harness run", printed(tmp_path).replace("\n", " "))
     save(tmp_path, [record(66.6)])
-    assert re.search(r"REFERENCE.*77\.7.*YOUR RESULTS.*66\.6", printed(tmp_path), re.DOTALL)
+    assert re.search(r"REFERENCE.*Did it reproduce.*YOUR RESULTS.*66\.6", printed(tmp_path), re.DOTALL)
     assert re.search(r"66\.6.*# Reference.*77\.7", markdown(tmp_path), re.DOTALL)
 
 
@@ -170,4 +150,31 @@ def test_without_results_it_says_what_to_run(tmp_path, monkeypatch, records):
 def test_an_unwritable_report_folder_is_explained(tmp_path):
     (save(tmp_path, [record()]) / "report").touch()
     with pytest.raises(HarnessError, match="Cannot write"):
-        write_report(tmp_path)
+        write_report(tmp_path, figures=False)
+
+
+def test_figures_are_written_linked_and_kept_apart_and_stale_ones_removed(tmp_path, drawn):
+    save(tmp_path / "reference", [record(method="theirs")])
+    old = record(method="old")
+    printed(save(tmp_path, [record(method="mine"), old]), figures=True)
+    (tmp_path / "records" / f"{old.job.id}.json").unlink()
+    (tmp_path / "report" / "figures" / "notes.txt").touch()
+    names = [path.name for path in write_report(tmp_path)]
+    assert names == ["report.html", "report.md", "tables.tex", "scores.csv", "figures"]
+    files = {path.relative_to(tmp_path / "report").as_posix() for path in (tmp_path / "report").rglob("*.p??")}
+    assert files == {f"figures/{stem}.{kind}" for stem in ("mine", "reference/theirs") for kind in ("pdf", "png")}
+    assert set(re.findall(r"\]\((.*?)\)", markdown(tmp_path))) == files
+    assert (tmp_path / "report" / "figures" / "notes.txt").exists()
+
+
+def test_no_figures_draws_none(tmp_path, drawn):
+    printed(save(tmp_path, [record()]))
+    assert not (tmp_path / "report" / "figures").exists()
+
+
+@given(st.text("a1 =+-@\t\r\n,\"'_&<", min_size=1))
+def test_no_name_becomes_a_formula(name):
+    [row] = csv.DictReader(io.StringIO(render_csv(pd.DataFrame({"method": [name], "gap": [-1.0]})), newline=""))
+    assert row["method"] in (name, f"'{name}")
+    assert not row["method"].lstrip().startswith(("=", "+", "-", "@"))
+    assert row["gap"] == "-1.0"

@@ -21,7 +21,8 @@ def only_row(folder, records):
 
 def test_seeds_give_a_mean_and_a_sample_deviation(tmp_path):
     row = only_row(tmp_path, seeds([90, 92, 94]))
-    assert (row["n"], row["mean"], row["std"], row["spread"]) == (3, 92, 2, "seeds")
+    assert (row["n"], row["mean"], row["std"], row["spread"]) == (3, 92, pytest.approx(2), "seeds")
+    assert (row["ci_low"], row["ci_high"]) == pytest.approx((87.03, 96.97), abs=0.01)
 
 
 def test_one_seed_has_no_deviation(tmp_path):
@@ -54,7 +55,7 @@ def test_a_failed_pretraining_is_a_missing_run(tmp_path):
 @pytest.mark.parametrize(
     ("one", "other", "labels"),
     [
-        ({}, {"overrides": {"method.ratio": [0.1, 0.2]}}, {"", "method.ratio=[0.1, 0.2]"}),
+        ({}, {"overrides": {"method.ratio": [0.1, 0.2]}}, {"", "method.ratio=0.1,0.2"}),
         ({}, {"pretrain_data": "modelnet40"}, {"pretrained on shapenet55", "pretrained on modelnet40"}),
         ({"fingerprints": {"x": "a" * 16}}, {"fingerprints": {"x": "b" * 16}}, {"x data aaaaaaaa", "x data bbbbbbbb"}),
         ({}, {"code": {"method": "2"}}, {"method code 1", "method code 2"}),
@@ -119,7 +120,7 @@ def test_reporting_imports_no_torch_and_the_command_nothing_heavy(tmp_path):
 import pathlib, sys
 from harness.cli.report import report
 assert "pandas" not in sys.modules
-report([pathlib.Path(sys.argv[1])])
+report([pathlib.Path(sys.argv[1])], figures=False)
 assert "torch" not in sys.modules
 """
     command = [sys.executable, "-c", program, save(tmp_path, [record()])]

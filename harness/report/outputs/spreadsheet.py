@@ -4,14 +4,12 @@ import re
 
 import pandas as pd
 
-from harness.report.frames import SCORE_COLUMNS
-
 _FORMULA_START = re.compile(r"^(?=\s*[=+\-@]|[\t\r])")
 
 
 def render_csv(scores: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    frame = scores[SCORE_COLUMNS].copy()
-    for name in frame.select_dtypes(exclude="number"):
+    frame = scores.copy()
+    for name in frame.select_dtypes(exclude=["number", "boolean"]):
         frame[name] = frame[name].map({text: _FORMULA_START.sub("'", text) for text in frame[name].unique()})
     return frame.to_csv(index=False, lineterminator="\r\n")

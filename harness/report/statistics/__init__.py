@@ -1,0 +1,1 @@
+"""Which differences between scores are more than noise. docs/statistics.md gives the reasoning."""

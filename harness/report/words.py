@@ -1,0 +1,47 @@
+"""Small helpers for the report's text."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
+
+
+def natural_order(text: str) -> list[Any]:
+    """Sorts `5%` before `10%`, and `0.15` before `0.2`."""
+    return [float(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+(?:\.\d+)?)", text))]
+
+
+def unique(values: Iterable[T]) -> list[T]:
+    return list(dict.fromkeys(values))
+
+
+def counted(n: int, plural: str) -> str:
+    return f"{n} {plural.removesuffix('s') if n == 1 else plural}"
+
+
+def listed(*parts: str | None) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def one_line(text: str) -> str:
+    """Line breaks and control characters in a name would break a table or drive the terminal."""
+    return _CONTROL_CHARACTERS.sub(" ", text)
+
+
+def number(value: float, like: float | None = None) -> str:
+    """To the precision that suits a number of the size of `like`."""
+    size = abs(value if like is None else like)
+    text = f"{value:.2g}" if 0 < size < 1 else f"{value:,.0f}" if size >= 1000 else f"{value:.1f}"
+    return "0.0" if text == "-0.0" else text.replace("-", "−")
+
+
+def signed(value: float, like: float) -> str:
+    text = number(value, like)
+    return text if text.startswith("−") else f"+{text}"
+
+
+def p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"

@@ -1,0 +1,85 @@
+"""Ablations and grids, found from ordinary records."""
+
+from itertools import product
+
+import pytest
+
+from harness.ablations import ablations
+from harness.report.api import scores
+from tests.report.made_up import noisy_probe, save, sweep, variant
+from tests.report.reading import markdown, printed, tables
+
+
+def ablation_tables(folder):
+    return {title.partition(":")[0]: table for title, table in tables(folder).items() if title.startswith("je")}
+
+
+def test_all_nine_share_their_jobs_and_leave_the_leaderboard_alone(tmp_path):
+    rivals = variant(93.7, {}) + noisy_probe(92, method="untrained")
+    alone = scores(save(tmp_path / "alone", rivals))["gain_p"].min()
+    for name in ablations():
+        save(tmp_path, sweep(name))
+    found = tables(save(tmp_path, rivals))
+    for name, ablation in ablations().items():
+        rows, text = found[f"{name}: {ablation.title}"]
+        assert [row[0].removesuffix(" (default)") for row in rows[1:]] == [row.label for row in ablation.rows]
+        assert [float(row[-2]) for row in rows[1:]] == [row.mean for row in ablation.rows]
+        assert all(abs(float(row[-1].split()[0].replace("−", "-"))) < 1 for row in rows[1:])
+        assert ablation.where in text
+    leaderboard, _ = found["linear-probe: modelnet40, svm"]
+    assert [row[0] for row in leaderboard if row[1] == "last"] == ["point-jem", "point-jepa", "untrained"]
+    assert not any(title.startswith("Variants") for title in found)
+    assert sum(row[0].startswith("▶") for title in found if "Table 5.1" in title for row in found[title][0]) == 3
+    assert scores(tmp_path)["gain_p"].min() == alone
+
+
+def test_a_row_answers_to_its_own_published_figure(tmp_path):
+    frame = scores(save(tmp_path, sweep("jem-loss"))).set_index("variant")
+    row = frame.loc["jed_weight=0, jeo_weight=0"]
+    assert (row["paper_mean"], row["verdict"], row["paper_source"][-7:]) == (43.0, "reproduced", "Table 5")
+    rows, _ = ablation_tables(tmp_path)["jem-loss"]
+    assert rows[0] == ["setting", "last", "change", "paper", "gap"]
+    assert rows[1][2].startswith("−45.") and "*" in rows[1][2]
+    assert rows[-1][0] == "all three (default)" and rows[-1][1].startswith("**")
+
+
+def test_other_conditions_get_a_table_of_their_own_and_no_verdict(tmp_path):
+    save(tmp_path, sweep("jem-units") + sweep("jem-units", {"epochs": 2}))
+    save(tmp_path, sweep("jem-units", fingerprints={"modelnet40": "other"})[:3])
+    output = printed(tmp_path)
+    assert output.count("jem-units: Units") == 2
+    assert "Ablation jem-units: 3 reproduced." in output
+    assert "Ablation jem-units (epochs=2): 3 without a verdict: epochs=2." in output
+
+
+def test_a_demo_sweep_has_no_published_column(tmp_path):
+    save(tmp_path, sweep("jepa-target-ratio", preset="demo", dataset="demo-objects", pretrain_data="demo-pretrain"))
+    [(rows, _)] = ablation_tables(tmp_path).values()
+    assert (rows[0], len(rows)) == (["setting", "last"], 7)
+    assert "Saito" not in markdown(tmp_path)
+    assert "Table 5.8" not in markdown(tmp_path)
+
+
+def test_a_row_without_a_run_stays_in_its_table(tmp_path):
+    rows, _ = ablation_tables(save(tmp_path, sweep("jepa-predictor-depth")[3:]))["jepa-predictor-depth"]
+    assert rows[1] == ["2", "no score", "–", "92.5", "–"]
+
+
+def test_a_few_variants_stay_in_the_leaderboard(tmp_path):
+    save(tmp_path, variant(90, {}) + variant(80, {"targets": 3}) + variant(70, {"lr": 1}))
+    found = tables(tmp_path)
+    names = [row[0] for row in found["linear-probe: modelnet40, svm"][0] if row[1] == "last"]
+    assert names == ["point-jepa", "point-jepa (targets=3)", "point-jepa (lr=1)"]
+    assert not any(title.startswith(("je", "Variants")) for title in found)
+
+
+@pytest.mark.parametrize(("counts", "has_base"), [((4, 10), True), ((8, 10), False)])
+def test_a_grid_has_a_column_for_each_key(tmp_path, counts, has_base):
+    for targets, depth in product(counts, (6, 12)):
+        save(tmp_path, variant(60 + targets + depth, {"targets": targets, "predictor_depth": depth}))
+    found = tables(tmp_path)
+    rows, _ = found["Variants of point-jepa on transformer, linear-probe: modelnet40, svm"]
+    labels = [(row[0].removesuffix(" (base)"), row[1]) for row in rows if row[0]]
+    assert labels == [("predictor_depth", "targets"), *((str(d), str(t)) for d, t in product((6, 12), counts))]
+    assert sum(row[-1].startswith("**") for row in rows) == 1
+    assert ("linear-probe: modelnet40, svm" in found) == any("change" in row for row in rows) == has_base
