@@ -11,7 +11,7 @@ from harness.report.statistics.inference import Comparison
 from harness.report.tables.cells import gap_text
 from harness.report.tables.leaderboards import run_name
 from harness.report.verdicts import REPRODUCED, VERDICTS, Check
-from harness.report.words import listed, unique
+from harness.report.words import counted, listed, unique
 
 MOST_NAMED = 3  # scores or reasons in one finding
 
@@ -51,8 +51,9 @@ def reproductions(analysis: Analysis) -> list[Finding]:
 
 def _tally(leads: Sequence[tuple[int, Comparison]]) -> str:
     outcomes = Counter(side if comparison.significant else 0 for side, comparison in leads)
-    words = {1: "ahead", -1: "behind", 0: "tied"}
-    tally = ", ".join(f"{word} in {outcomes[side]}" for side, word in words.items() if outcomes[side])
+    words = {1: "ahead", -1: "behind", 0: "undecided"}
+    first, *others = (f"{word} in {outcomes[side]}" for side, word in words.items() if outcomes[side])
+    tally = listed(f"{first} of {counted(len(leads), 'scores')}", *others)
     claims = " and ".join(unique(comparison.claim for _, comparison in leads))
     return f"{tally}, as {claims}"
 

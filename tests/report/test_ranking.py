@@ -28,8 +28,11 @@ def test_the_best_and_its_ties_lead_and_gains_are_over_the_control(tmp_path):
     output = printed(tmp_path)
     assert output.count("●") - 1 == 2  # one is in the legend
     assert "compare checkpoints, not methods, and count test-set noise" in output
-    assert "c vs untrained (transformer, shapenet55): ahead in 1, as checkpoints" in output
-    assert "a vs b (transformer, shapenet55): tied in 1" in output or "b vs a (transformer, shapenet55): tied" in output
+    assert "c vs untrained (transformer, shapenet55): ahead in 1 of 1 score, as checkpoints" in output
+    assert (
+        "a vs b (transformer, shapenet55): undecided in 1" in output
+        or "b vs a (transformer, shapenet55): undecided" in output
+    )
 
 
 def test_a_method_behind_the_control_is_said_to_be(tmp_path):

@@ -79,7 +79,7 @@ def test_a_grid_has_a_column_for_each_key(tmp_path, counts, has_base):
         save(tmp_path, variant(60 + targets + depth, {"targets": targets, "predictor_depth": depth}))
     found = tables(tmp_path)
     rows, _ = found["Variants of point-jepa on transformer, linear-probe: modelnet40, svm"]
-    labels = [(row[0].removesuffix(" (base)"), row[1]) for row in rows if row[0]]
+    labels = [(row[0], row[1].removesuffix(" (base)")) for row in rows if row[0]]
     assert labels == [("predictor_depth", "targets"), *((str(d), str(t)) for d, t in product((6, 12), counts))]
     assert sum(row[-1].startswith("**") for row in rows) == 1
     assert ("linear-probe: modelnet40, svm" in found) == any("change" in row for row in rows) == has_base

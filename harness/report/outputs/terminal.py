@@ -19,9 +19,10 @@ WIDTH = 100
 MAX_ROWS = 24
 MAX_LISTED = 10
 LEGEND = (
-    "last: the last epoch or mean voting round; ranks go by it, and ● marks the best and those tied with it. "
+    "last: the last epoch or mean voting round; ranks go by it, and ● marks the best and all not significantly "
+    "behind. "
     "best: chosen on the test set, as papers do (what that added). gain: over the untrained control (95% interval); "
-    "* p < 0.05 after Holm's correction; tied: no significant difference. "
+    "* p < 0.05 after Holm's correction; undecided: no significant difference. "
     "gap: to the paper, by its reading; ✓ reproduced."
 )
 _GAP = "  "

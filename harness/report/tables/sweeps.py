@@ -79,8 +79,8 @@ def grid_table(grid: Grid) -> Table:
         stated = [text for key, text in changes[group].items() if key in keys]
         rankings = [ranking_of[each] if each else None for each in entries]
         lines = score_lines(entries, rankings, usual, {}, stated, "change")
-        first = f"{labels[0]} (base)" if group in grid.base else labels[0]
-        rows.append(Row((first, *labels[1:width]), filled(lines)))
+        *leading, final = labels[:width]
+        rows.append(Row((*leading, f"{final} (base)".strip() if group in grid.base else final), filled(lines)))
     job = grid.groups[0].job
     title, headings = cells.headings(job.protocol or "", columns)
     caption = _caption(usual, (ranking for _, ranking in grid.rankings), "the base")
