@@ -36,7 +36,7 @@ def _paint(study: Study, candidates: Sequence[Series]) -> Painting:
     panels = dict(list(wanted.items())[:MOST_PANELS])
     labels = {each: chosen.labels[each] for members in panels.values() for each in members}
     figure, axes = grid([listed(*key) for key in panels], columns_for(len(panels), 3), 2.1)
-    look, samples = looks(labels, study.colours), []
+    look, samples = looks(labels, study.colours), list[Sample]()
     for ax, members in zip(axes, panels.values(), strict=True):
         metric = str(headline(members[0]))
         # A line joins only the fractions of one recipe on one release of the data.

@@ -33,7 +33,7 @@ def add_colour_bar(
 ) -> None:
     length = 0.8 / axes[0].get_gridspec().nrows  # type: ignore[union-attr]
     bar = figure.colorbar(image, ax=axes, shrink=length, aspect=22, pad=0.02, ticks=ticks, label=wrapped(label, 2))
-    bar.outline.set_linewidth(0.4)  # type: ignore[operator]
+    bar.outline.set_linewidth(0.4)
 
 
 def check(exhibit: Heatmap) -> None:

@@ -120,7 +120,10 @@ def plainest_first(candidates: Iterable[Series]) -> list[Series]:
 
 
 def choose(candidates: Iterable[Series], most_runs: int, name_backbones: bool = True) -> Chosen:
-    """Every run if they are few, or else the plainest of each method and backbone: never a part of a sweep."""
+    """Every run if they are few, or else the plainest of each method, so never an arbitrary part of a sweep.
+
+    If even those are too many, the oldest give way, and controls before all.
+    """
     runs: dict[tuple[str, int], list[Series]] = defaultdict(list)
     repeats: Counter[tuple[str, tuple[str, str]]] = Counter()  # such as one recipe on two releases of a dataset
     for each in plainest_first(candidates):
@@ -128,8 +131,9 @@ def choose(candidates: Iterable[Series], most_runs: int, name_backbones: bool = 
         runs[each.recipe, repeats[each.recipe, each.place]].append(each)
     kept = list(runs.values())
     if len(kept) > most_runs:
-        families = grouped(kept, lambda run: (run[0].job.method, run[0].job.backbone)).values()
-        kept = sorted((family[0] for family in families), key=lambda run: run[0].from_scratch)[:most_runs]
+        families = grouped(kept, lambda run: (run[0].job.method, run[0].job.backbone, run[0].pretrain_data))
+        plainest = [family[0] for family in families.values()]
+        kept = sorted(plainest, key=lambda run: (not run[0].from_scratch, run[0].latest), reverse=True)[:most_runs]
     labels = _labels([each for run in kept for each in run], name_backbones)
 
     def order(each: Series) -> tuple[Any, ...]:
@@ -141,7 +145,7 @@ def choose(candidates: Iterable[Series], most_runs: int, name_backbones: bool = 
 
 def _labels(shown: Sequence[Series], name_backbones: bool) -> Mapping[Series, str]:
     several = name_backbones and len({each.job.backbone for each in shown}) > 1
-    labels = {}
+    labels: dict[Series, str] = {}
     for (method, backbone), family in grouped(shown, lambda each: (each.job.method, each.job.backbone)).items():
         firsts = {each.job.group: each.records[0] for each in family}
         variants = variant_labels(firsts, {each.job.group: {each.place} for each in family}, family[0].from_scratch)

@@ -25,14 +25,24 @@ class View:
         return (255 * np.where(self.point[..., None] < 0, 1, lit.clip(0, 1))).astype(np.uint8)
 
 
+def _turned(points: np.ndarray, degrees: float) -> np.ndarray:
+    return Rotation.from_euler("y", degrees, degrees=True).apply(points)
+
+
+def _squaring_turn(points: np.ndarray) -> float:
+    """The turn that sets the shape's upright mirror plane on an axis. One that is nearly so already stays."""
+    centred = points - points.mean(0)
+    tree, some = KDTree(centred), centred[:: len(points) // 200 + 1]
+    turns = np.arange(0, 180, 5)
+    gaps = [tree.query(_turned(_turned(some, turn) * [-1, 1, 1], -turn))[0].mean() for turn in turns]
+    return float(turns[np.argmin(gaps * np.where(turns % 90, 1, 0.85))] % 90)
+
+
 def _facing_the_viewer(points: np.ndarray) -> np.ndarray:
-    """A three-quarter view of the longer side of the tightest upright box, and from higher up the flatter it is."""
-    turns = np.arange(0, 90, 3)
-    boxes = np.array([np.ptp(Rotation.from_euler("y", turn, degrees=True).apply(points), axis=0) for turn in turns])
-    # A shape that is round, or already square to the axes, stays as it is.
-    tightest = np.argmin(boxes[:, 0] * boxes[:, 2] * np.where(turns, 1, 0.9))
-    length, height, depth = boxes[tightest]
-    turn = turns[tightest] + TURN_DEGREES + 90 * (depth > 1.2 * length)
+    """A three-quarter view of the longer side, from higher up the flatter the shape is."""
+    points = _turned(points, _squaring_turn(points))
+    length, height, depth = np.ptp(points, axis=0)
+    turn = TURN_DEGREES + 90 * (depth > 1.2 * length)
     tilt = np.interp(height / (min(length, depth) or 1), [0.3, 1], [STEEPEST_DEGREES, TILT_DEGREES])
     return Rotation.from_euler("yx", [turn, tilt], degrees=True).apply(points)
 
@@ -41,7 +51,7 @@ def _radius(points: np.ndarray) -> float:
     """Large enough for neighbours to suggest a surface, as a share of the picture."""
     distinct = np.unique(points, axis=0)
     gaps = KDTree(distinct).query(distinct, [min(4, len(distinct))])[0]
-    return float(np.clip(0.42 * np.median(gaps), 0.006, 0.028))
+    return float(np.clip(0.48 * np.median(gaps), 0.006, 0.028))
 
 
 def view(points: np.ndarray) -> View:

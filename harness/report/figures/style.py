@@ -86,13 +86,14 @@ class Look:
 
 
 def looks(labels: Mapping[Series, str], colours: Mapping[str, str]) -> dict[str, Look]:
-    """By label. Runs of one colour differ in their dashes, and all runs in their markers, for print in grey."""
+    """By label. Each colour has its marker, for print in grey. Further runs of one colour get other dashes and markers."""
     found: dict[str, Look] = {}
     uses: Counter[str] = Counter()
     for series, label in labels.items():
         if label not in found:
             colour = colours[series.job.method]
             dashes = (CONTROL_DASHES, *DASHES[1:]) if series.from_scratch else DASHES
-            found[label] = Look(colour, MARKERS[len(found) % len(MARKERS)], dashes[uses[colour] % len(dashes)])
+            marker = MARKERS[([GREY, *PALETTE].index(colour) + 5 * uses[colour]) % len(MARKERS)]
+            found[label] = Look(colour, marker, dashes[uses[colour] % len(dashes)])
             uses[colour] += 1
     return found
