@@ -94,7 +94,7 @@ def test_the_control_is_one_row_whichever_set_gave_its_statistics(tmp_path):
     for name in ("modelnet40", "scans"):
         save(tmp_path, noisy_probe(90, method="mine", dataset=name))
         save(tmp_path, noisy_probe(70, method="untrained", dataset=name, pretrain_data=name))
-    assert printed(tmp_path).count("\nuntrained ") == 1
+    assert printed(tmp_path).count("\nuntrained  ") == 1
 
 
 def test_the_control_is_named_by_its_file(tmp_path, methods):
