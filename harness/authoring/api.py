@@ -20,6 +20,7 @@ from harness.runs.execute import execute
 from harness.runs.planner import make_plan
 from harness.runs.request import Request
 from harness.runs.subjects import pair
+from harness.training.engine import Engine
 
 # Each applies to the methods and protocols that have such a setting.
 BRIEF = {"epochs": 1, "voting_rounds": 1, "votes": 2, "ways": [2], "shots": [2], "queries": 2, "least_seconds": 0}
@@ -58,7 +59,7 @@ def check(name: str, backbone: str | None = None, *, show: bool = False) -> pd.D
     with tempfile.TemporaryDirectory() as folder:
         for title, run_check in _checks(name, backbone, Path(folder)):
             try:
-                with silence():
+                with silence(), Engine.choose("cpu").in_charge():
                     passed, detail = True, run_check()
             except Exception as error:
                 passed, detail = False, str(error) if isinstance(error, HarnessError) else own_traceback(error)

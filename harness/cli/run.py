@@ -17,17 +17,19 @@ def _call(function: Callable[..., object], arguments: dict[str, Any]) -> None:
     try:
         function(**arguments)
     except KeyboardInterrupt:
-        print("\nStopped. Nothing is lost, and the same command goes on from there.", file=sys.stderr)
+        print("\nStopped. Finished work is kept, and the same command goes on from there.", file=sys.stderr)
         raise
     finally:
         signal.signal(signal.SIGTERM, before)
 
 
 def run(
-    method: Annotated[list[str] | None, Option(help="A name, a comma list or all.")] = None,
-    protocol: Annotated[list[str] | None, Option(help="A name, a comma list or all. Default: linear-probe.")] = None,
+    method: Annotated[list[str] | None, Option(metavar="NAMES", help="A name, a comma list or all.")] = None,
+    protocol: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="A name, a comma list or all. Default: linear-probe.")
+    ] = None,
     backbone: Annotated[
-        list[str] | None, Option(help="A name, a comma list or all. Default: the method's own.")
+        list[str] | None, Option(metavar="NAMES", help="A name, a comma list or all. Default: the method's own.")
     ] = None,
     checkpoint: Annotated[
         Path | None, Option(metavar="FILE", help="Weights to score, ours or another repository's.")
@@ -42,7 +44,7 @@ def run(
         str, Option(metavar="backbone|method", help="Fine-tune all methods alike, or each as its own paper does.")
     ] = "backbone",
     dataset: Annotated[
-        list[str] | None, Option(help="Names or folders to score on. Default: the protocol's own.")
+        list[str] | None, Option(metavar="NAMES", help="Names or folders to score on. Default: the protocol's own.")
     ] = None,
     pretrain_data: Annotated[str | None, Option(help="A name or a folder. Default: the method's own.")] = None,
     data: options.Data = None,
@@ -86,7 +88,9 @@ def run(
 
 
 def sweep(
-    ablation: Annotated[list[str] | None, Argument(help="Ablations that `list` shows, or all.")] = None,
+    ablation: Annotated[
+        list[str] | None, Argument(metavar="[ABLATION]...", help="Ablations that `list` shows, or all.")
+    ] = None,
     grid: Annotated[
         list[str] | None, Option(metavar="KEY=A,B", help="Values of a --set key. Several give every combination.")
     ] = None,

@@ -126,18 +126,15 @@ def _carry_out(dry_run: bool = False, **options: Any) -> pd.DataFrame:
         console.print(f"Preset {plan.preset}, {plan.preset_reason}", str(plan.placement), sep="\n")
         if plan.imported:
             console.print(*plan.imported.description(), sep="\n")
-        with plan.engine.in_charge():
-            table = forecast(plan, measure=dry_run and not on_slurm and plan.engine.ranks == 1)
-            _show(plan, table)
-            problems = [*plan.broken, *(f"Missing: {how}" for how in plan.missing)]
-            if not plan.steps and not problems:
-                problems.append("Nothing that was asked for can run.")
-            if plan.steps and not dry_run:
-                if problems:
-                    console.print(
-                        "Some datasets or plug-ins are unavailable. They are listed after the jobs that can run."
-                    )
-                problems += _failures_of_running(plan)
+        table = forecast(plan, measure=dry_run and not on_slurm and plan.engine.ranks == 1)
+        _show(plan, table)
+        problems = [*plan.broken, *(f"Missing: {how}" for how in plan.missing)]
+        if not plan.steps and not problems:
+            problems.append("Nothing that was asked for can run.")
+        if plan.steps and not dry_run:
+            if problems:
+                console.print("Some datasets or plug-ins are unavailable. They are listed after the jobs that can run.")
+            problems += _failures_of_running(plan)
     if problems and ranks.is_first():  # torchrun would stop the first rank before it had said why
         raise HarnessError("\n".join(problems))
     return table if dry_run else _scores(plan)

@@ -104,7 +104,8 @@ def attempt(step: Step, plan: Plan, engine: Engine, planned: Stamp) -> Record | 
                 return None
             if record := engine.once(lambda: _done_meanwhile(job.id, plan, planned)):
                 return record
-            outcome, weights = _compute(step, plan, engine)
+            with engine.in_charge():
+                outcome, weights = _compute(step, plan, engine)
             hardware = outcome.timed_on or engine.hardware()
             if step.is_timing and hardware != plan.placement.machine:
                 job = on_hardware(job, hardware)

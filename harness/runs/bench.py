@@ -93,16 +93,18 @@ def bench(
     if not least <= batch <= MOST_CLOUDS or steps < 1:
         raise HarnessError(f"--batch must be between {least} and {MOST_CLOUDS:,}, and --steps at least 1.")
     engine = Engine.choose(device, precision, compile)
-    step = make_step(job, batch, engine, settings or {})
-    started = engine.now()
-    for _ in range(steps):
-        step()
+    with engine.in_charge():
+        step = make_step(job, batch, engine, settings or {})
+        started = engine.now()
+        for _ in range(steps):
+            step()
+        seconds = engine.now() - started
     return {
         "job": job,
         "batch": batch,
         "device": str(engine.device),
         "threads": torch.get_num_threads(),
         "hardware": engine.hardware(),
-        "clouds_per_second": round(batch * steps / (engine.now() - started), 3),
+        "clouds_per_second": round(batch * steps / seconds, 3),
         "peak_memory_mb": round(engine.peak_memory_mb()),
     }

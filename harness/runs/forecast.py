@@ -32,7 +32,8 @@ def forecast(plan: Plan, measure: bool) -> pd.DataFrame:
             row = step.job.model_dump(include={"method", "backbone", "protocol", "dataset", "setting"})
             row |= {"protocol": step.job.stage, "jobs": planned[group], "left": left[group]}
             if measure:
-                each = _seconds(step, plan) if left[group] else 0
+                with plan.engine.in_charge():
+                    each = _seconds(step, plan) if left[group] else 0
                 row["seconds"] = None if each is None else each * left[group]
             rows.append(row)
             advance()

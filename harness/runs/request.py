@@ -160,7 +160,7 @@ class Request:
                 words.append(_option(name))
             else:
                 named = (each.name if isinstance(each, Dataset | type) else each for each in listed(value))  # type: ignore[union-attr]
-                words += [word for each in named for word in (_option(name), str(each))]
+                words += [_option(name), ",".join(map(str, named))]
         return f"python -m harness {shlex.join(words)}"
 
 

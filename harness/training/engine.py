@@ -5,7 +5,7 @@ import os
 import platform
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -67,19 +67,17 @@ class Engine:
     @contextmanager
     def in_charge(self) -> Iterator[None]:
         """A region with this engine's threads and kernels."""
-        threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
-        switches = self.deterministic and not deterministic
-        try:
-            if switches:
+        with ExitStack() as restore:
+            restore.callback(torch.set_num_threads, threads := torch.get_num_threads())
+            restore.enter_context(threadpool_limits(self.threads))
+            torch.set_num_threads(self.threads or threads)
+            # The CPU needs it for the gradient of an indexing, which otherwise adds in the order that threads arrive.
+            if (self.deterministic or self.device.type == "cpu") and not torch.are_deterministic_algorithms_enabled():
                 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-                torch.use_deterministic_algorithms(True)
-            with threadpool_limits(self.threads):
-                torch.set_num_threads(self.threads or threads)
-                yield
-        finally:
-            torch.set_num_threads(threads)
-            if switches:
-                torch.use_deterministic_algorithms(False)
+                torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+                torch.use_deterministic_algorithms(True, warn_only=not self.deterministic)
+                restore.callback(torch.use_deterministic_algorithms, False)
+            yield
 
     def once(self, function: Callable[[], T]) -> T:
         """For what the ranks of a job must not each do, such as writing its files."""

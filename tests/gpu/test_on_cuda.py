@@ -6,6 +6,7 @@ from torch._dynamo.utils import counters
 
 import harness
 from harness.geometry import operators, plain, trust
+from harness.training.resume import ResumePoint
 from tests.gpu.neighbours import assert_as_near, assert_distinct_and_valid
 from tests.gpu.steps import (
     as_vector,
@@ -21,6 +22,8 @@ from tests.gpu.steps import (
 from tests.known_answers import test_convolutional as convolutional
 from tests.known_answers import test_point_jepa as point_jepa
 from tests.known_answers.cases import Case
+from tests.runs.executors.test_torchrun import HARNESS
+from tests.runs.processes import BRIEF, computed, finish, start, states
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")]
 
@@ -211,3 +214,35 @@ def test_a_demo_run(tmp_path):
     )
     assert len(scores.groupby(["method", "protocol"])) == 6
     assert scores["value"].between(0, 100).all()
+
+
+def test_deterministic_runs_repeat_and_resume_exactly(tmp_path, monkeypatch):
+    def run(folder):
+        settings = {"epochs": 2, "finetune.epochs": 2, "part-seg.epochs": 1}
+        options = {"dataset": "demo-parts", "pretrain_data": "demo-parts", "seeds": 1, "device": DEVICE}
+        harness.run(
+            "all",
+            "linear-probe,finetune,part-seg",
+            settings=settings,
+            results=folder / "results",
+            deterministic=True,
+            **options,
+        )
+        return computed(folder)
+
+    def stop_at_step_five(point):
+        if point.trainer and point.trainer.step_count == 5:
+            point.save()
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ResumePoint, "reached", stop_at_step_five)
+        run(tmp_path / "resumed")
+    assert run(tmp_path / "resumed") == run(tmp_path / "unbroken")
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.parametrize(("launcher", "device"), [(("-m", "harness"), "cuda:0,cuda:1"), (HARNESS, "cuda")])
+def test_two_gpus(tmp_path, launcher, device):
+    finish(start(tmp_path, *BRIEF, "--device", device, launcher=launcher))
+    assert states(tmp_path) == {"done": 10}

@@ -79,3 +79,14 @@ def test_effective_rank():
     line = np.outer(np.arange(50), [1.0, 2, 3])
     assert effective_rank(line) == pytest.approx(1)
     assert effective_rank(np.concatenate([np.eye(6), -np.eye(6)])) == pytest.approx(6)
+
+
+def test_an_indexings_gradient_repeats_on_several_threads():
+    rows, flowing = torch.randint(4, (200_000,)), torch.randn(200_000, 2)
+
+    def gradient():
+        x = torch.zeros(4, 2, requires_grad=True)
+        return torch.autograd.grad(x[rows], x, flowing)[0]
+
+    with Engine(torch.device("cpu"), threads=4).in_charge():
+        assert all(gradient().equal(gradient()) for _ in range(5))

@@ -50,5 +50,4 @@ class Order:
         if self.job.id not in plan.steps:
             obstacles = (*plan.broken, *plan.missing)
             return self.failure(" ".join(("Its code or data has changed or gone since it was planned.", *obstacles)))
-        with self.engine.in_charge():
-            return attempt(plan.steps[self.job.id], plan, self.engine, self.planned)
+        return attempt(plan.steps[self.job.id], plan, self.engine, self.planned)

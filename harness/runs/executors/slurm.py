@@ -21,6 +21,7 @@ from harness.runs.executors.tally import Tally
 from harness.runs.executors.torchrun import join_ranks
 from harness.runs.plan import Plan, Step
 from harness.runs.records import Outcome
+from harness.runs.request import Request
 from harness.runs.squeue import live_tasks
 
 DEFAULT_MINUTES = 240
@@ -89,6 +90,13 @@ def _parameters(plan: Plan, processes: int, exclusive: bool, after: str | None) 
     }
 
 
+def _site_variables(request: Request) -> dict[str, str]:
+    """Where the cluster is, and the user's defaults for what the request leaves open, which they would override."""
+    given = {"partition": request.partition, "account": request.account, "qos": request.sbatch.get("qos")}
+    names = ["SLURM_CONF", *(f"SBATCH_{option.upper()}" for option, value in given.items() if not value)]
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
 def _submit_array(plan: Plan, steps: list[Step], processes: int, exclusive: bool, after: str | None) -> dict[str, str]:
     import submitit
     from submitit.core.utils import FailedJobError, FailedSubmissionError
@@ -96,8 +104,10 @@ def _submit_array(plan: Plan, steps: list[Step], processes: int, exclusive: bool
     executor = submitit.SlurmExecutor(plan.store.slurm_folder, MOST_REQUEUES)
     executor.update_parameters(**_parameters(plan, processes, exclusive, after))
     engine = replace(plan.engine, ranks=processes, shared=plan.engine.device.type == "cpu" and not exclusive)
+    kept = _site_variables(plan.request)
     try:
-        with submitit.helpers.clean_env():  # those of an allocation that this runs in would mislead the new jobs
+        with submitit.helpers.clean_env():  # the variables of an allocation that this runs in would mislead new jobs
+            os.environ.update(kept)
             tasks = executor.map_array(Task(), [Order.of(step, plan, engine) for step in steps])
     except (FailedJobError, FailedSubmissionError) as error:
         raise HarnessError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error

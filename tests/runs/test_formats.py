@@ -1,0 +1,44 @@
+"""What a release has stored opens, whole, in every later one. The files in `format_1/` are never regenerated."""
+
+import json
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+import harness
+from harness.errors import HarnessError
+from harness.runs.store import Store, read_record
+from harness.training.weights import Weights
+
+STORED = Store(Path(__file__).with_name("format_1"))
+
+
+def test_records_open_whole():
+    assert len(STORED.record_paths()) == 2
+    for path in STORED.record_paths():
+        assert read_record(path).model_dump(mode="json", exclude_unset=True) == json.loads(path.read_bytes())
+    assert len(harness.scores(STORED.folder)) == 4
+
+
+def test_weights_open_whole():
+    (path,) = (STORED.folder / "weights").iterdir()
+    loaded = {f"backbone.{key}": value for key, value in harness.load_backbone(path).state_dict().items()}
+    torch.testing.assert_close(loaded, safetensors.torch.load_file(path), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", ["records", "weights"])
+def test_a_newer_format_is_refused_and_left_alone(quick, tmp_path, monkeypatch, kind):
+    quick()
+    path = next((tmp_path / "results" / kind).iterdir())
+    if kind == "records":
+        path.write_text(json.dumps(json.loads(path.read_bytes()) | {"format_version": 99}))
+    else:
+        with monkeypatch.context() as patch:
+            patch.setattr("harness.training.weights.FORMAT_VERSION", 99)
+            Weights.load(path).save(path)
+    before = path.read_bytes()
+    with pytest.raises(HarnessError, match="written by a newer pointssl-bench"):
+        quick()
+    assert path.read_bytes() == before
