@@ -205,11 +205,13 @@ def test_confusion_is_the_share_of_each_true_class_over_seeds(plots):
 def test_forty_classes_each_have_their_own_mark_and_a_name_that_no_other_covers(plots):
     random, groups = np.random.default_rng(0), np.arange(40).repeat(10)
     points = random.uniform(-50, 50, (40, 2))[groups] + random.normal(size=(400, 2))
+    points[groups == 11] = points[groups == 0] + 1  # neighbours, which colours taken in turn would paint alike
     exhibit = Scatter(title="Map", points=points, groups=groups, legend=CLASSES)
     [drawn] = plots([showing(exhibit)], "exhibits").values()
     [ax] = drawn.figure.axes
     dots = [marks(ax, f"group {group}")[0] for group in range(40)]
     assert len({(each.get_color(), each.get_marker()) for each in dots}) == 40
+    assert dots[0].get_color() != dots[11].get_color()
     assert dots[7].get_xydata() == pytest.approx(points[groups == 7], rel=1e-3)
     assert legend(drawn.figure) == CLASSES
     drawn.figure.draw_without_rendering()

@@ -99,8 +99,8 @@ def bars(panel: Axes, samples: Mapping[float, Sample], look: Look, label: str) -
     """The mean ± sd at each of a few places."""
     x = [place for place, sample in samples.items() for _ in sample.values]
     y = np.concatenate([sample.values for sample in samples.values()])
-    errors = {"errorbar": "sd", "err_style": "bars", "err_kws": {"elinewidth": 0.7, "capsize": 1.5}}
-    sns.lineplot(x=x, y=y, ax=panel, label=label, legend=False, markersize=4.5, **errors, **look.line(marked=True))
+    errors = {"errorbar": "sd", "err_style": "bars", "err_kws": {"elinewidth": 0.8}}
+    sns.lineplot(x=x, y=y, ax=panel, label=label, legend=False, markersize=5, **errors, **look.line(marked=True))
 
 
 def band(panel: Axes, x: ArrayLike, sample: Sample, look: Look, label: str, marked: bool = False) -> None:

@@ -1,6 +1,5 @@
 """The sentences that captions share. Each is empty where it has nothing to say."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from harness.report.aggregates import PRETRAINING_RUNS
@@ -40,7 +39,7 @@ def sizes(samples: Sequence[Sample], labels: Mapping[Series, str]) -> str:
     counts = grouped((sample for sample in samples if sample.n), _count)
     if not counts:
         return ""
-    [(usual, _)] = Counter({count: len(members) for count, members in counts.items()}).most_common(1)
+    usual = max(counts, key=lambda count: (len(counts[count]), counts[count][0].n))
     shown = {sample.series for sample in samples}
     labels = {each: label for each, label in labels.items() if each in shown}
     others = [

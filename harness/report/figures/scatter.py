@@ -1,7 +1,7 @@
 """Maps of points in classes, such as t-SNE."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,6 +19,7 @@ COLOURS = (*PALETTE, INK, "#44aa99")
 SHAPES = MARKERS[:7]
 MOST_CLASSES_LISTED = len(COLOURS) * len(SHAPES)
 MOST_CLASSES_NAMED = 60
+NEIGHBOURS = 30
 NAME_POINTS = 5.5
 NAME_HEIGHT_INCHES = 0.105
 # Places that a name tries, nearest first, in inches from the heart of its class.
@@ -34,14 +35,33 @@ def check(exhibit: Scatter) -> None:
         raise ValueError("each group must be -1 or a place in the legend")
 
 
-def _colour(group: int) -> str:
-    return UNASSIGNED if group < 0 else COLOURS[group % len(COLOURS)]
+class Mark(NamedTuple):
+    colour: str
+    marker: str
+
+    def style(self, size: float) -> dict[str, Any]:
+        return {"color": self.colour, "marker": self.marker, "markersize": size, "markeredgewidth": 0, "linestyle": ""}
 
 
-def _style(group: int, size: float) -> dict[str, Any]:
-    """Nobody tells 40 colours apart. The two cycles have no common factor, so each pair is one class's own."""
-    marker = SHAPES[max(group, 0) % len(SHAPES)]
-    return {"color": _colour(group), "marker": marker, "markersize": size, "markeredgewidth": 0, "linestyle": ""}
+def _marks(exhibits: Iterable[Scatter], present: Sequence[int]) -> dict[int, Mark]:
+    """Nobody tells 40 colours apart. Classes share one only if they lie apart, and then differ in their markers."""
+    contact = np.zeros((len(present), len(present)))
+    for exhibit in exhibits:
+        groups = np.array(exhibit.groups)
+        points, classes = np.array(exhibit.points)[groups >= 0], np.searchsorted(present, groups[groups >= 0])
+        if len(points) > NEIGHBOURS:
+            np.add.at(contact, (classes[:, None], classes[KDTree(points).query(points, NEIGHBOURS)[1]]), 1)
+    np.fill_diagonal(contact, 0)
+    contact = np.sqrt(contact + contact.T)  # small classes touch little, and must still be kept apart
+    sharers: list[list[int]] = [[] for _ in COLOURS]
+    for index in np.argsort(-contact.sum(1), kind="stable") if len(present) > len(COLOURS) else range(len(present)):
+        freest = min(sharers, key=lambda own: (len(own) // len(SHAPES), contact[index, own].sum(), len(own)))
+        freest.append(index)
+    return {-1: Mark(UNASSIGNED, "o")} | {
+        present[index]: Mark(colour, SHAPES[turn % len(SHAPES)])
+        for first, (colour, own) in enumerate(zip(COLOURS, sharers, strict=True))
+        for turn, index in enumerate(own, first)
+    }
 
 
 def paint(exhibits: Mapping[str, Scatter]) -> Painting:
@@ -50,14 +70,17 @@ def paint(exhibits: Mapping[str, Scatter]) -> Painting:
     columns = columns_for(len(exhibits), 2 if len(present) > 20 or len(exhibits) == 4 else 3)
     figure, axes = grid(list(exhibits), columns, {1: 3.3, 2: 3.45, 3: 2.3}[columns], margin=0)
     side = figure.get_figwidth() / columns - 0.1
+    marks = _marks(exhibits.values(), present)
     named = 0 < len(present) <= MOST_CLASSES_NAMED
     for ax, exhibit in zip(axes, exhibits.values(), strict=True):
         points, groups = np.array(exhibit.points), np.array(exhibit.groups)
-        _dots(ax, points, groups, side)
+        _dots(ax, points, groups, marks, side)
         if named:
-            _name_classes(ax, points, groups, legend, side)
+            _name_classes(ax, points, groups, legend, marks, side)
     keyed = present if len(present) <= MOST_CLASSES_LISTED else []
-    add_legend(figure, [(clipped(legend[group], 1.4), Line2D([], [], **_style(group, 4))) for group in keyed], 0.07)
+    add_legend(
+        figure, [(clipped(legend[group], 1.4), Line2D([], [], **marks[group].style(4))) for group in keyed], 0.07
+    )
     counts = " or ".join(f"{count:,}" for count in sorted({len(exhibit.points) for exhibit in exhibits.values()}))
     return figure, [
         f"{counts} points{f' in {len(present)} classes, told apart by colour and marker' * (len(present) > 1)}.",
@@ -65,17 +88,19 @@ def paint(exhibits: Mapping[str, Scatter]) -> Painting:
     ]
 
 
-def _dots(ax: Axes, points: np.ndarray, groups: np.ndarray, side: float) -> None:
+def _dots(ax: Axes, points: np.ndarray, groups: np.ndarray, marks: Mapping[int, Mark], side: float) -> None:
     size = np.clip(37 * side / np.sqrt(len(points)), 1.8, 3.7)
     # Seaborn's `scatterplot` makes every point a path of its own, which takes five times as long to draw.
     for group in np.unique(groups):
-        ax.plot(*points[groups == group].T, alpha=0.85, gid=f"group {group}", **_style(group, size))
+        ax.plot(*points[groups == group].T, alpha=0.85, gid=f"group {group}", **marks[group].style(size))
     ax.set(xticks=[], yticks=[])
     ax.margins(0.06)
     ax.spines[:].set(visible=True, color=PALE)
 
 
-def _name_classes(ax: Axes, points: np.ndarray, groups: np.ndarray, legend: Sequence[str], side: float) -> None:
+def _name_classes(
+    ax: Axes, points: np.ndarray, groups: np.ndarray, legend: Sequence[str], marks: Mapping[int, Mark], side: float
+) -> None:
     """Each name takes the place near its class that hides the least, and a line leads to it from afar."""
     low, high = np.array([ax.get_xlim(), ax.get_ylim()]).T
     inches = (points - low) / (high - low) * side
@@ -91,7 +116,12 @@ def _name_classes(ax: Axes, points: np.ndarray, groups: np.ndarray, legend: Sequ
         clashes = (np.abs(centres[:, None] - taken[:, 0]) < half + taken[:, 1]).all(2).sum(1)
         best = np.argmin(100 * clashes + 50 * hidden + 3 * np.abs(_OFFSETS))
         taken = np.append(taken, [[centres[best], half]], 0)
-        box = {"boxstyle": "round,pad=0.13", "facecolor": "#ffffffcc", "edgecolor": _colour(group), "linewidth": 0.4}
+        box = {
+            "boxstyle": "round,pad=0.13",
+            "facecolor": "#ffffffcc",
+            "edgecolor": marks[group].colour,
+            "linewidth": 0.4,
+        }
         x, y = centres[best] / side
         ax.text(
             x, y, name, transform=ax.transAxes, size=NAME_POINTS, ha="center", va="center", bbox=box, in_layout=False

@@ -86,7 +86,7 @@ class Look:
 
 
 def looks(labels: Mapping[Series, str], colours: Mapping[str, str]) -> dict[str, Look]:
-    """By label. Each colour has its marker, for print in grey. Further runs of one colour get other dashes and markers."""
+    """By label. Each colour has its marker, for print in grey. Further runs of it differ in dashes and marker."""
     found: dict[str, Look] = {}
     uses: Counter[str] = Counter()
     for series, label in labels.items():
