@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from harness.cli import authoring, bench, data, embed, listing, report, run
+from harness.cli import authoring, bench, data, embed, listing, report, run, status
 from harness.errors import HarnessError
 
 app = typer.Typer(
@@ -15,6 +15,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("run")(run.run)
+app.command("sweep")(run.sweep)
+app.command("status")(status.status)
 app.command("report")(report.report)
 app.command("embed")(embed.embed)
 app.command("list")(listing.show)

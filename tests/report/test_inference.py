@@ -93,12 +93,13 @@ def test_holm():
     assert holm([0.01, 0.5], 6) == pytest.approx([0.06, 1])
 
 
-def simulated(random, pretrainings, seeds, lead, folds=False, shapes=300):
+def simulated(random, pretrainings, seeds, lead, folds=False, shapes=300, suited=1):
     """Two methods, each with test shapes, seeds and pretrainings that happen to suit it. `lead` is in probits."""
     hardness = random.normal(0, 1, (seeds[0] if folds else 1, shapes))
     samples = []
     for advantage, count in zip((lead, 0), seeds, strict=True):
-        skill = 1 + advantage + hardness + random.normal(0, 0.5, hardness.shape) + random.normal(0, 0.08, (count, 1))
+        luck = random.normal(0, 0.5, hardness.shape) + random.normal(0, 0.08, (count, 1))
+        skill = 1 + advantage + hardness + suited * luck
         if pretrainings > 1:  # with one, its luck is part of the checkpoint that is being compared
             skill = (
                 skill + random.normal(0, 0.15, (pretrainings, 1, 1)) + random.normal(0, 0.3, (pretrainings, 1, shapes))
@@ -111,6 +112,7 @@ def simulated(random, pretrainings, seeds, lead, folds=False, shapes=300):
 DESIGNS = {
     "ten seeds": {"pretrainings": 1, "seeds": (10, 10)},
     "three seeds": {"pretrainings": 1, "seeds": (3, 3)},
+    "three seeds, with chance errors only": {"pretrainings": 1, "seeds": (3, 3), "suited": 0},
     "three seeds against ten": {"pretrainings": 1, "seeds": (3, 10)},
     "ten folds": {"pretrainings": 1, "seeds": (10, 10), "folds": True, "shapes": 100},
     "three pretrainings": {"pretrainings": 3, "seeds": (3, 3)},
@@ -128,7 +130,8 @@ def rejections(design, lead, trials):
 def test_false_positives_stay_near_five_percent(name):
     rate = rejections(DESIGNS[name], lead=0, trials=2000)
     print(f"{name}: {rate:.1%} false positives")
-    assert 0.02 <= rate <= 0.065
+    # Runs with no noise of their own can only overstate it, so that design errs on the safe side.
+    assert (0.02 if DESIGNS[name].get("suited", 1) else 0.005) <= rate <= 0.065
 
 
 @pytest.mark.parametrize("name", DESIGNS)

@@ -98,12 +98,13 @@ def _interaction(table: np.ndarray) -> float:
     return float(np.vdot(residuals, residuals)) / ((runs - 1) * (items - 1) * runs * items)
 
 
-def _between_items(first: np.ndarray, second: np.ndarray, paired: bool) -> list[_Term]:
+def _between_items(first: np.ndarray, second: np.ndarray, paired: bool, between_runs: float) -> list[_Term]:
     """What the items of two (runs, items) tables add to the variance between runs."""
     if (items := first.shape[1]) < 2:
         return []
     total = _variance_of_mean(first.sum(0) / len(first) - second.sum(0) / len(second))
     counted = _interaction(first - second) if paired else _interaction(first) + _interaction(second)
+    counted = min(counted, between_runs)  # runs that agree by chance have not counted it
     return [_Term(total - counted, items - 1)] if total > counted else []
 
 
@@ -123,11 +124,12 @@ def compare(first: Sample, second: Sample) -> Comparison | None:
     first_runs, second_runs = _mean(first.scores, averaged), _mean(second.scores, averaged)
 
     terms = _between_runs(first_runs, second_runs, paired)
+    between_runs = sum(term.variance for term in terms)
     if of_methods and first.seeds == second.seeds:
-        terms += _between_items(first.scores, second.scores, paired)
+        terms += _between_items(first.scores, second.scores, paired, between_runs)
     counts_test_noise = first.folds and len(first.seeds) > 1
     if first.shapes is not None and second.shapes is not None and first.shapes.shape[2] == second.shapes.shape[2]:
-        terms += _between_items(_mean(first.shapes, averaged), _mean(second.shapes, averaged), paired)
+        terms += _between_items(_mean(first.shapes, averaged), _mean(second.shapes, averaged), paired, between_runs)
         counts_test_noise = True
 
     difference = float(first_runs.sum() / len(first_runs) - second_runs.sum() / len(second_runs))
