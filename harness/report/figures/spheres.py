@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 PIXELS = 400  # along the longer side
-TURN_DEGREES, TILT_DEGREES, STEEPEST_DEGREES = 35, 20, 42
+TURN_DEGREES, TILT_DEGREES, STEEPEST_DEGREES = 30, 18, 40
 LIGHT = np.array([-0.35, 0.6, 0.72])  # from the upper left; z points at the viewer
 MOST_POINTS = 20_000
 
@@ -34,7 +34,7 @@ def _squaring_turn(points: np.ndarray) -> float:
     centred = points - points.mean(0)
     tree, some = KDTree(centred), centred[:: len(points) // 200 + 1]
     turns = np.arange(0, 180, 5)
-    gaps = [tree.query(_turned(_turned(some, turn) * [-1, 1, 1], -turn))[0].mean() for turn in turns]
+    gaps = [tree.query(_turned(_turned(some, turn) * [-1, 1, 1], -turn))[0].mean() for turn in turns.tolist()]
     return float(turns[np.argmin(gaps * np.where(turns % 90, 1, 0.85))] % 90)
 
 
@@ -43,7 +43,7 @@ def _facing_the_viewer(points: np.ndarray) -> np.ndarray:
     points = _turned(points, _squaring_turn(points))
     length, height, depth = np.ptp(points, axis=0)
     turn = TURN_DEGREES + 90 * (depth > 1.2 * length)
-    tilt = np.interp(height / (min(length, depth) or 1), [0.3, 1], [STEEPEST_DEGREES, TILT_DEGREES])
+    tilt = np.interp(height / (min(length, depth) or 1), [0.3, 0.6], [STEEPEST_DEGREES, TILT_DEGREES])
     return Rotation.from_euler("yx", [turn, tilt], degrees=True).apply(points)
 
 
