@@ -27,6 +27,10 @@ class Column(NamedTuple):
     metric: str
 
 
+def is_demo(job: Job) -> bool:
+    return job.preset == DEMO or any(name.startswith(f"{DEMO}-") for name in (job.dataset, job.pretrain_data))
+
+
 @dataclass(eq=False, slots=True)
 class Group:
     records: list[Summary]  # failures included
@@ -119,7 +123,7 @@ def _group(records: list[Summary], failed_pretrainings: set[int], control: Contr
     group = Group(
         records,
         job,
-        demo=job.preset == DEMO or any(name.startswith(f"{DEMO}-") for name in (job.dataset, job.pretrain_data)),
+        demo=is_demo(job),
         control=control,
         spread=PRETRAINING_RUNS if len(plans) > 1 else job.spread,
         planned_n=len(plans.keys() | failed_pretrainings) if len(plans) > 1 else planned_jobs,

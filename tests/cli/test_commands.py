@@ -18,7 +18,7 @@ def test_run_then_report(tmp_path):
     run = command("run", "--method", "point-jem", "--method", "untrained", "--device", "cpu", *options)
     assert run.returncode == 0 and run.stderr.startswith("Preset demo, as there is no data folder")
     assert "\x1b" not in run.stderr
-    assert "linear-probe" in command("report", "--results", tmp_path).stdout
+    assert "linear-probe" in command("report", "--no-figures", "--results", tmp_path).stdout
     with (tmp_path / "report/scores.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert {(row["method"], row["n"], row["paper_mean"]) for row in rows} == {

@@ -26,7 +26,7 @@ def start(tmp_path):
     for process in started:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
+        process.wait()
 
 
 def _serial(tmp_path_factory, arguments):

@@ -8,12 +8,12 @@ from typing import Any
 from matplotlib.figure import Figure
 from pydantic import BaseModel, ValidationError
 
-from harness.report.aggregates import DEMO
+from harness.report.aggregates import DEMO, is_demo
 from harness.report.figures.series import Sample, Series, grouped
 from harness.report.figures.style import method_colours
 from harness.report.loading import Summary
 from harness.report.published import controls
-from harness.runs.records import Job, Outcome
+from harness.runs.records import Outcome
 
 MOST_JOBS_READ = 30  # of one series
 
@@ -105,15 +105,11 @@ class Study:
         return Sample.of(series, [(record, curve) for record, curve in curves if len(curve) in usual])
 
 
-def _is_demo(job: Job) -> bool:
-    return job.preset == DEMO or any(name.startswith(f"{DEMO}-") for name in (job.dataset, job.pretrain_data))
-
-
 def studies(records: Sequence[Summary], warn: Warn) -> list[Study]:
     in_order = sorted(records, key=lambda record: (record.job.seed, record.job.pretrain_seed))
     groups = grouped(in_order, lambda record: record.job.group).values()
     untrained = controls({record.job.method for record in records})
     series = [Series(members, members[0].job.method in untrained) for members in groups]
     colours = method_colours({each.job.method: each.from_scratch for each in series})
-    parts = grouped(series, lambda each: (_is_demo(each.job), each.job.preset))
+    parts = grouped(series, lambda each: (is_demo(each.job), each.job.preset))
     return [Study(preset, demo, members, colours, warn) for (demo, preset), members in parts.items()]

@@ -35,8 +35,8 @@ class Task(NamedTuple):
 
 
 def _timed_fairly(outcome: Measured) -> bool:
-    """Not if it moved to other hardware or shared its own. Older records do not say."""
-    return bool(outcome.curves.get("seconds")) and bool(outcome.timed_on or "timed_on" not in outcome.model_fields_set)
+    """Not if it moved to other hardware or shared its own."""
+    return bool(outcome.curves.get("seconds") and outcome.timed_on)
 
 
 def sketches(study: Study) -> Iterator[Sketch]:
