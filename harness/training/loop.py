@@ -47,7 +47,7 @@ def _checked(result: Any) -> Terms:
     terms = result if isinstance(result, dict) else {"loss": result}
     if not isinstance(terms.get("loss"), Tensor):
         raise HarnessError("`forward` must return a scalar tensor, or a dict that has one under `loss`.")
-    terms = {name: torch.as_tensor(term) for name, term in terms.items()}
+    terms = {name: term if isinstance(term, Tensor) else torch.tensor(term) for name, term in terms.items()}
     for name, term in terms.items():
         if term.numel() != 1:
             raise HarnessError(f"`forward` gave {name} the shape {tuple(term.shape)}. Reduce it to a scalar.")

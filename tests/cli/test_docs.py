@@ -1,0 +1,79 @@
+"""The manual's links lead somewhere, and its commands run."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from harness.authoring.api import BRIEF
+from harness.cli import app
+from harness.runs.overrides import Overrides
+from tests.checkpoints import files
+from tests.data import builders
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def commands(page):
+    blocks = re.findall(r"^```\n(.*?)^```", page.read_text().replace("\\\n", ""), re.DOTALL | re.MULTILINE)
+    lines = (line.partition("-m harness ")[2] for block in blocks for line in block.splitlines())
+    return [shlex.split(line, comments=True) for line in lines if line]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+    for target, _, heading in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())):
+        assert (path := page.parent / target if target else page).exists()
+        if heading:
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert heading in {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.fixture
+def readers_folder(tmp_path, monkeypatch):
+    """Has the files that the pages name, and makes every job brief."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HARNESS_DATA", "DIR")
+    builders.build(tmp_path / "DIR", "modelnet-hdf5", count=12, points=256)
+    builders.build(tmp_path / "DIR", "shapenetpart-hdf5", count=4, points=256)
+    for index, cloud in enumerate(builders.clouds(12, 256)):
+        np.save(builders.new(tmp_path / "my-scans" / "ab"[index % 2] / f"{index}.npy"), cloud)
+    for name in ("theirs.pth", "pretrain.pth", "strl_dgcnn_encoder_epoch59.ckpt"):
+        torch.save(files.tiny("dgcnn")[1], name)
+    torch.save(files.lightning(files.tiny("transformer")[1]), "point_jepa.ckpt")
+    for name in ("mine", "hers"):
+        shutil.copytree(ROOT / "tests/runs/format_1", name)
+    apply = Overrides.apply
+
+    def briefly(overrides, settings, *owners):
+        brief = {key: value for key, value in BRIEF.items() if key in type(settings).model_fields}
+        return apply(overrides, settings.replace(**brief), *owners)
+
+    monkeypatch.setattr(Overrides, "apply", briefly)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("readers_folder")
+def test_every_command_runs():
+    """At the demo's size and on the CPU, since a later option replaces an earlier one. Slurm's only plans."""
+    every = [command for page in PAGES for command in commands(page)]
+    assert len(every) > 30
+    for command in every:
+        if command[0] in ("run", "sweep"):
+            command += ["--preset", "demo", "--seeds", "1", "--device", "cpu", *["--dry-run"] * ("slurm" in command)]
+        elif command[0] == "bench":
+            command += ["--batch", "2", "--steps", "1"]
+        elif command[0] == "embed" and "--method" in command:
+            pretraining = ["run", *command[1:], "--pretrain-data", "my-scans/", "--preset", "demo", "--seeds", "1"]
+            assert CliRunner().invoke(app, pretraining).exit_code == 0
+        elif command[0] == "new-method":
+            shutil.rmtree("methods", ignore_errors=True)  # another page's
+        result = CliRunner().invoke(app, command)
+        assert result.exit_code == 0, f"{shlex.join(command)}\n{result.exception}"
