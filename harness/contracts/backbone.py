@@ -33,7 +33,7 @@ def shortened(recipe: Recipe, purpose: Purpose, preset: Preset) -> Recipe:
         return recipe
     epochs = {
         "small": {"classification": 20, "few-shot": 40, "few-labels": 40, "segmentation": 40},
-        "demo": {"classification": 8, "few-shot": 10, "few-labels": 16, "segmentation": 6},
+        "demo": {"classification": 8, "few-shot": 10, "few-labels": 16, "segmentation": 20},
     }
     recipe = recipe.replace(epochs=epochs[preset][purpose], batch_size=16 if preset == "demo" else recipe.batch_size)
     if purpose == "segmentation":  # a few hundred steps at Adam's published rate would barely move a new head

@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def commands(page):
-    blocks = re.findall(r"^```\n(.*?)^```", page.read_text().replace("\\\n", ""), re.DOTALL | re.MULTILINE)
+    blocks = page.read_text().replace("\\\n", "").split("\n```")[1::2]
     lines = (line.partition("-m harness ")[2] for block in blocks for line in block.splitlines())
     return [shlex.split(line, comments=True) for line in lines if line]
 
