@@ -1,26 +1,22 @@
 """The papers' ablations, read from the TOML file beside each method."""
 
-import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
 from harness.discovery import discover
 from harness.errors import HarnessError
+from harness.toml_files import Entry, reading
 
 
-class _Entry(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
-
-
-class AblationRow(_Entry):
+class AblationRow(Entry):
     label: str
     settings: dict[str, Any]  # of the method; those not named keep the preset's values
     mean: float | None = None  # as published
 
 
-class Ablation(_Entry):
+class Ablation(Entry):
     name: str
     method: str
     title: str
@@ -34,14 +30,8 @@ class Ablation(_Entry):
 
 
 def _read(path: Path, method: str) -> list[Ablation]:
-    try:
-        entries = tomllib.loads(path.read_text(encoding="utf-8")).get("ablations", [])
-        return [Ablation.model_validate(entry | {"method": method}) for entry in entries]
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise HarnessError(f"Fix the ablations in {path}: {first['loc'][-1]}: {first['msg']}.") from error
-    except (ValueError, TypeError) as error:
-        raise HarnessError(f"Fix the ablations in {path}, laid out as in docs/ablations.md: {error}.") from error
+    with reading(path, "ablations") as content:
+        return [Ablation.model_validate(entry | {"method": method}) for entry in content.get("ablations", [])]
 
 
 def ablations() -> dict[str, Ablation]:

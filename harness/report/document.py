@@ -13,7 +13,7 @@ from harness.report import verdicts
 from harness.report.aggregates import pool
 from harness.report.analysis import Analysis, analyse
 from harness.report.findings import Finding, contests, reproductions
-from harness.report.frames import tested_frame
+from harness.report.frames import score_frame
 from harness.report.loading import Summary, load
 from harness.report.tables.leaderboards import further_tables, main_tables
 from harness.report.tables.model import Table
@@ -81,7 +81,7 @@ class Results:
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        return tested_frame(self.analyses)
+        return score_frame(self.analyses)
 
     @cached_property
     def sections(self) -> list[Section]:

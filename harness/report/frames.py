@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from harness.report.aggregates import Aggregate, Group, pool
+from harness.report.aggregates import Aggregate, Group
 from harness.report.analysis import Analysis
 from harness.report.loading import Summary
 from harness.report.statistics.inference import half_width
-from harness.report.verdicts import Check, check_all
+from harness.report.verdicts import Check
 from harness.report.words import unique
 
 _IDENTITY = ["method", "backbone", "preset", "pretrain_data", "dataset", "protocol"]
@@ -49,13 +49,7 @@ def run_frame(records: Sequence[Summary]) -> pd.DataFrame:
     return scores.join(jobs, on="job")[RUN_COLUMNS].astype({"value": float})
 
 
-def score_frame(records: Sequence[Summary]) -> pd.DataFrame:
-    """One row per group, setting, metric and selection, with the paper's figure where one matches, and no tests."""
-    groups = pool(records)
-    return _frame(groups, check_all(groups))
-
-
-def tested_frame(analyses: Sequence[Analysis]) -> pd.DataFrame:
+def score_frame(analyses: Sequence[Analysis]) -> pd.DataFrame:
     """The rows of scores.csv."""
     groups = [group for analysis in analyses for group in analysis.groups]
     frame = _frame(groups, {each: check for analysis in analyses for each, check in analysis.checks.items()})

@@ -21,14 +21,11 @@ Gallery = Mapping[str, Sequence[Picture]]  # by the title of the results that th
 
 
 def draw_gallery(report: Report, warn: Callable[[str], None]) -> Gallery:
+    """Drawing is slow, so the reference figures, which ship ready made, give way to the user's own."""
     from harness.report.figures import draw  # seaborn takes a second to import
 
-    folders = ((report.own, FOLDER), (report.reference, f"{FOLDER}/reference"))
-    return {
-        part.title: [Picture(f"{folder}/{drawn.name}", drawn) for drawn in draw(part.records, warn)]
-        for part, folder in folders
-        if part.records
-    }
+    part, folder = (report.own, FOLDER) if report.own.records else (report.reference, f"{FOLDER}/reference")
+    return {part.title: [Picture(f"{folder}/{drawn.name}", drawn) for drawn in draw(part.records, warn)]}
 
 
 def picture_files(gallery: Gallery) -> Iterator[tuple[str, bytes]]:

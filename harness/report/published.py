@@ -1,24 +1,16 @@
 """What the TOML file beside each method says: its paper's figures, and whether it is the control."""
 
-import tomllib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import Field
 
 from harness.discovery import discover
-from harness.errors import HarnessError
 from harness.runs.records import Selection
+from harness.toml_files import Entry, reading
 
 CLAIM_SIGN = "@"
 MATCHED_ON = ("method", "backbone", "protocol", "dataset", "setting", "metric", "selection")
-
-
-class Entry(BaseModel):
-    """Of a data file."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
 
 class Figure(Entry):
@@ -44,7 +36,8 @@ class Figure(Entry):
     differences: tuple[str, ...] = ()  # that hold for every run of ours, and rule out a verdict
     departures: tuple[str, ...] = ()  # that hold for every run of ours, and leave the verdict standing
     accepted: tuple[str, ...] = ()  # patterns of a run's differences that leave the verdict standing
-    needs: dict[str, str] = {}  # patterns of differences that the paper's run has too, and what to say without one
+    # Patterns of differences that the paper's run has too, and what to say without one.
+    needs: dict[str, str] = Field(default_factory=dict)
 
     @property
     def source(self) -> str:
@@ -57,21 +50,10 @@ class Control(Entry):
     exempt: tuple[str, ...] = ()  # protocol settings in which it may differ from those that it is the control of
 
 
-@contextmanager
-def naming_faults(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise HarnessError(f"Fix {path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
-    except (ValueError, TypeError, AttributeError) as error:
-        raise HarnessError(f"Fix {path}, laid out as in docs/report.md: {error}.") from error
-
-
 def read_figures(path: Path, method: str) -> list[Figure]:
     """A figure inherits the keys of its `[[published.tables]]` entry, which inherits those of `[published]`."""
-    with naming_faults(path):
-        shared = tomllib.loads(path.read_text(encoding="utf-8")).get("published", {})
+    with reading(path) as content:
+        shared = content.get("published", {})
         return [
             Figure.model_validate(
                 {key: value for key, value in (shared | table | figure).items() if key not in ("tables", "figures")}
@@ -108,8 +90,7 @@ def controls(methods: Iterable[str]) -> dict[str, Control]:
     """Those of the methods whose file has a `[control]` table."""
     files, found = figure_files(), {}
     for method in files.keys() & methods:
-        with naming_faults(files[method]):
-            content = tomllib.loads(files[method].read_text(encoding="utf-8"))
+        with reading(files[method]) as content:
             if "control" in content:
                 found[method] = Control.model_validate(content["control"])
     return found

@@ -104,7 +104,3 @@ def variant_labels(
     labeller.separate(lambda record: {"hardware": record.hardware})
     labeller.separate(lambda record: {"group": f"group {record.job.group}"})
     return labeller.labels
-
-
-def name_variants(records: Mapping[str, Summary], places: Mapping[str, Collection[Place]]) -> dict[str, str]:
-    return {group: ", ".join(label) for group, label in variant_labels(records, places).items()}

@@ -17,7 +17,7 @@ from harness.errors import HarnessError
 from harness.files import write_atomically
 from harness.progress import console
 from harness.report.loading import Summary, load
-from harness.report.variants import name_variants
+from harness.report.variants import variant_labels
 from harness.runs.overrides import Overrides
 from harness.runs.records import Job
 from harness.runs.request import Request, Source
@@ -56,9 +56,10 @@ def _stored_weights(store: Store, method: str, backbone: str | None, preset: str
             "Pretrain with `run`, or name another --results folder."
         )
     records = {each.job.id: each for each in fitting}
-    labels = name_variants(records, {job_id: {(_conditions(each), "")} for job_id, each in records.items()})
+    labels = variant_labels(records, {job_id: {(_conditions(each), "")} for job_id, each in records.items()})
     rows = [
-        f"  {store.weights_path(key)}  {_conditions(each)}  {labels[key]}".rstrip() for key, each in records.items()
+        f"  {store.weights_path(key)}  {_conditions(each)}  {', '.join(labels[key])}".rstrip()
+        for key, each in records.items()
     ]
     advice = "Pass one of these as --checkpoint, or choose with --backbone or --preset where they differ:"
     raise HarnessError("\n".join([f"{store.folder} has {len(rows)} pretrainings of {method}. {advice}", *rows]))

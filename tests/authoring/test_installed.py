@@ -42,5 +42,6 @@ def test_a_new_method_from_start_to_report(tmp_path, source):
     assert "passed every check" in call(*command, "check", "my-idea", cwd=work)
     call(*command, "run", "--method", "my-idea", "--protocol", "all", "--seeds", 1, "--set", "epochs=2", cwd=work)
     report = call(*command, "report", cwd=work)
+    assert list((work / "results/report/figures").glob("*.pdf"))
     assert all(protocol in report for protocol in ("few-shot", "finetune", "label-fraction", "part-seg", "timing"))
     assert "point-jepa" in call(*command, "list", cwd=work)

@@ -155,6 +155,8 @@ def test_an_unwritable_report_folder_is_explained(tmp_path):
 
 def test_figures_are_written_linked_and_kept_apart_and_stale_ones_removed(tmp_path, drawn):
     save(tmp_path / "reference", [record(method="theirs")])
+    write_report(tmp_path)
+    assert "(figures/reference/theirs.png)" in markdown(tmp_path)
     old = record(method="old")
     printed(save(tmp_path, [record(method="mine"), old]), figures=True)
     (tmp_path / "records" / f"{old.job.id}.json").unlink()
@@ -162,7 +164,7 @@ def test_figures_are_written_linked_and_kept_apart_and_stale_ones_removed(tmp_pa
     names = [path.name for path in write_report(tmp_path)]
     assert names == ["report.html", "report.md", "tables.tex", "scores.csv", "figures"]
     files = {path.relative_to(tmp_path / "report").as_posix() for path in (tmp_path / "report").rglob("*.p??")}
-    assert files == {f"figures/{stem}.{kind}" for stem in ("mine", "reference/theirs") for kind in ("pdf", "png")}
+    assert files == {"figures/mine.pdf", "figures/mine.png"}
     assert set(re.findall(r"\]\((.*?)\)", markdown(tmp_path))) == files
     assert (tmp_path / "report" / "figures" / "notes.txt").exists()
 

@@ -1,11 +1,10 @@
 """The papers' tables as they are printed, and what is known of the benchmarks, read from the files in this folder."""
 
-import tomllib
 from functools import cache
 from pathlib import Path
 
-from harness.report.published import Entry, naming_faults
 from harness.runs.records import Selection
+from harness.toml_files import Entry, reading
 
 FOLDER = Path(__file__).parent
 REMARKS = FOLDER / "remarks.toml"
@@ -57,13 +56,14 @@ class Remarks(Entry):
 
 @cache
 def remarks() -> Remarks:
-    return Remarks.model_validate(tomllib.loads(REMARKS.read_text(encoding="utf-8")))
+    with reading(REMARKS) as content:
+        return Remarks.model_validate(content)
 
 
 @cache
 def papers() -> list[Paper]:
     found = []
     for path in sorted(set(FOLDER.glob("*.toml")) - {REMARKS}):
-        with naming_faults(path):
-            found.append(Paper.model_validate(tomllib.loads(path.read_text(encoding="utf-8"))))
+        with reading(path) as content:
+            found.append(Paper.model_validate(content))
     return found
