@@ -51,5 +51,6 @@ class Settings(BaseModel):
             first = error.errors()[0]
             keys = [str(first["loc"][0])] if first["loc"] and first["loc"][0] in changes else list(changes)
             culprit = ", ".join(f"{prefix}{key}={changes[key]}" for key in keys)
-            reason = "it takes more values, separated by commas" if first["type"] == "missing" else first["msg"]
+            too_few = "it takes more values, separated by commas and, in a --grid, inside [brackets]"
+            reason = too_few if first["type"] == "missing" else first["msg"]
             raise HarnessError(f"Bad setting {culprit}: {reason.removeprefix('Value error, ')}.") from None

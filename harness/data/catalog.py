@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.data.places import destination, download_folder, named_data_folder
+from harness.data.walk import entries
 from harness.errors import HarnessError, MissingDataError, unknown
 
 if TYPE_CHECKING:
@@ -82,9 +83,12 @@ def load_dataset(source: str | Path | Dataset, folder: Path | None, up_axis: str
     from harness.data.own import load_folder
 
     if isinstance(source, str) and source in BENCHMARKS:
-        if folder and (copy := find_copies(folder).get(source)):
-            return copy.load()
+        copies = find_copies(folder) if folder else {}
+        if source in copies:
+            return copies[source].load()
         place = f"is not in {folder}" if folder else "is not here, as there is no data folder"
+        if folder and not copies and entries(folder):
+            place += ", nor is any benchmark. If it holds clouds of your own, name it as --dataset, not --data"
         raise MissingDataError(f"{source} {place}. {BENCHMARKS[source].how_to_get(folder)}")
     path = Path(source).expanduser()
     if source and path.is_dir():

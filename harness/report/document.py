@@ -28,7 +28,7 @@ DEMO_WARNING = ": a demonstration, not comparable with any paper"
 LEGEND = {
     "last": "The last epoch, or the mean voting round, in percent unless the metric names a unit. Ranks go by it.",
     "best": "The best epoch or round on the test set, as the papers choose; in brackets, what that choice added.",
-    "bold": "The best of its block and column, and all that are not significantly behind it.",
+    "bold": "The best of its block and column, and all that no row is significantly ahead of.",
     "undecided": "No significant difference: these runs cannot tell the two apart, though more might.",
     "gain": "Over the untrained control, with its 95% interval. A star marks p < 0.05 after Holm's correction.",
     "gap": f"Ours less the published figure. {verdicts.RULE}",

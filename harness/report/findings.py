@@ -55,7 +55,7 @@ def _tally(leads: Sequence[tuple[int, Comparison]]) -> str:
     first, *others = (f"{word} in {outcomes[side]}" for side, word in words.items() if outcomes[side])
     tally = listed(f"{first} of {counted(len(leads), 'scores')}", *others)
     claims = " and ".join(unique(comparison.claim for _, comparison in leads))
-    return f"{tally}, as {claims}"
+    return f"{tally}, comparing {claims}"
 
 
 def contests(analysis: Analysis) -> list[Finding]:

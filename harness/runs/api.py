@@ -128,7 +128,9 @@ def _carry_out(dry_run: bool = False, **options: Any) -> pd.DataFrame:
             console.print(*plan.imported.description(), sep="\n")
         table = forecast(plan, measure=dry_run and not on_slurm and plan.engine.ranks == 1)
         _show(plan, table)
-        problems = [*plan.broken, *(f"Missing: {how}" for how in plan.missing)]
+        # A set that is missing for pretraining and for scoring is listed once, with the longer advice.
+        fullest = (how for how in plan.missing if not any(other.startswith(f"{how} ") for other in plan.missing))
+        problems = [*plan.broken, *(f"Missing: {how}" for how in fullest)]
         if not plan.steps and not problems:
             problems.append("Nothing that was asked for can run.")
         if plan.steps and not dry_run:

@@ -136,6 +136,8 @@ def embed(
         dataset if isinstance(dataset, Source) else from_arrays(dataset, up_axis=up_axis)
     )
     console.print(*found.description(weights.settings), *found.repairs(), sep="\n")
+    if not (shapes.benchmark or isinstance(dataset, Dataset)):
+        console.print(f"Reading {shapes.name} with {up_axis} up. If that is wrong, so are the features: set --up-axis.")
 
     engine.start_job(seed)
     network, view = weights.build(), weights.backbone.probe_recipe(weights.settings)

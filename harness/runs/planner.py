@@ -150,7 +150,8 @@ class _Planner:
         settings, changes = self.overrides.apply(protocol.defaults(), plugin.name)
         tasks = protocol.tasks(settings)
         start, hardware = marked_with_recipe(origin, protocol), plan.placement.machine
-        plan.unsupported |= {f"{label}, {protocol.dataset.name}: {reason}": None for reason in protocol.left_out}
+        affected = f"{'part of ' if tasks else ''}{label}, {protocol.dataset.name}"
+        plan.unsupported |= {f"{affected}: {reason}": None for reason in protocol.left_out}
         for task in tasks:
             if not protocol.measures_pretraining or protocol.setup.pretrained_here:
                 plan.steps.setdefault(origin.job.id, origin)

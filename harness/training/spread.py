@@ -4,6 +4,7 @@ Every rank shuffles, augments and masks the whole batch from the same seed, and 
 do not depend on the number of ranks, and a run can resume on another number. Only dropout is drawn per rank.
 """
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -47,7 +48,8 @@ class SpreadTrainer(Trainer):
                 norm.forward = partial(_normalise_over_ranks, norm)  # type: ignore[method-assign]
         self.per_cloud = self._inputs_with_a_row_a_cloud()
         self.seed = torch.initial_seed()
-        self.compute = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch 2.11 has only this keyword
+            self.compute = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
 
     def _inputs_with_a_row_a_cloud(self) -> list[bool]:
         """Two sizes tell them from inputs that serve the whole batch."""

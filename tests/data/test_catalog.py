@@ -44,6 +44,12 @@ def test_an_unknown_name_lists_the_choices(name):
         load_dataset(name, None)
 
 
+def test_own_clouds_given_as_the_data_folder_get_the_right_option(tmp_path):
+    (tmp_path / "chairs").mkdir()
+    with pytest.raises(MissingDataError, match="as --dataset, not --data"):
+        load_dataset("modelnet40", tmp_path)
+
+
 def test_a_dataset_passes_through(tmp_path):
     dataset = load_dataset(build(tmp_path, "modelnet-hdf5")[0], tmp_path)
     assert load_dataset(dataset, None) is dataset

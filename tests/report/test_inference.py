@@ -88,6 +88,11 @@ def test_without_any_noise_there_is_a_tie_or_no_test():
     assert compare(runs([90]), runs([90])) is None
 
 
+def test_agreeing_on_few_shapes_leaves_a_wide_interval():
+    result = compare(classified([1] * 12), classified([1] * 12))
+    assert (result.p, stats.binom.pmf(0, 12, result.half_width / 100)) == (1, pytest.approx(0.05))
+
+
 def test_holm():
     assert holm([0.04, 0.01, 0.03], 3) == pytest.approx([0.06, 0.03, 0.06])
     assert holm([0.01, 0.5], 6) == pytest.approx([0.06, 1])

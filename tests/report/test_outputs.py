@@ -124,7 +124,8 @@ def test_reference_results_are_shown_apart(tmp_path):
     save(tmp_path / "reference", [record(77.7)])
     assert re.search(r"77\.7.*python -m harness run", printed(tmp_path).replace("\n", " "))
     save(tmp_path, [record(66.6)])
-    assert re.search(r"REFERENCE.*Did it reproduce.*YOUR RESULTS.*66\.6", printed(tmp_path), re.DOTALL)
+    output = printed(tmp_path)
+    assert re.search(r"reference results.*report\.html.*66\.6", output, re.DOTALL) and "77.7" not in output
     assert re.search(r"66\.6.*# Reference.*77\.7", markdown(tmp_path), re.DOTALL)
 
 

@@ -27,12 +27,19 @@ def test_the_best_and_its_ties_lead_and_gains_are_over_the_control(tmp_path):
     assert (a["gain_p"] < 0.001, a["gain_compares"]) == (True, "checkpoints")
     output = printed(tmp_path)
     assert output.count("●") - 1 == 2  # one is in the legend
-    assert "compare checkpoints, not methods, and count test-set noise" in output
-    assert "c vs untrained (transformer, shapenet55): ahead in 1 of 1 score, as checkpoints" in output
+    assert "compare checkpoints, not methods. They count test-set noise" in output
+    assert "c vs untrained (transformer, shapenet55): ahead in 1 of 1 score, comparing checkpoints" in output
     assert (
         "a vs b (transformer, shapenet55): undecided in 1" in output
         or "b vs a (transformer, shapenet55): undecided" in output
     )
+
+
+def test_a_row_that_any_other_beats_does_not_lead(tmp_path):
+    """The highest mean is too noisy to beat anything."""
+    runs = {"noisy": [60, 99, 90], "steady": [80, 80.2, 80.1], "untrained": [70, 70.1, 70.3]}
+    frame = by_method(tmp_path, *(seeds(values, method=name) for name, values in runs.items()))
+    assert frame["leads"].to_dict() == {"noisy": True, "steady": True, "untrained": False}
 
 
 def test_a_method_behind_the_control_is_said_to_be(tmp_path):

@@ -71,7 +71,7 @@ class Details:
         for ranking, rival in self.rivals.get(score, ()):
             if test := ranking.between(score, rival):
                 difference = f"{signed(test.difference, score.mean)} {cells.interval(test, score.mean)}"
-                yield f"Against {run_name(rival.group)}", f"{difference}, {p_value(test.p)}, as {test.claim}"
+                yield f"Against {run_name(rival.group)}", f"{difference}, {p_value(test.p)}, comparing {test.claim}"
         check = cells.paper_check(score, self.checks)
         yield from _paper(check) if check else ()
         if notes := unique([*cells.run_notes(score), *(check.differences if check else ())]):

@@ -35,14 +35,15 @@ Entry = list[Text]  # the lines of one row in one column
 
 
 def render_terminal(report: Report) -> Text:
-    """Of the reference results only the answers are printed, unless the user has none of their own."""
+    """The reference results are printed only while the user has none of their own."""
     own, reference, parts = report.own.sections, report.reference.sections, []
-    if reference:
+    if reference and own:
+        parts += [_paragraph("The reference results that ship with pointssl-bench are in report.html.", "dim")]
+    elif reference:
         parts += [Text(report.reference.title.upper(), "bold")]
-        parts += [part for section in reference for part in _section(section, tables=not own)]
-        parts += [_paragraph("Their tables are in report.html.", "dim")] if own else []
+        parts += [part for section in reference for part in _section(section)]
         parts += [Text("YOUR RESULTS", "bold")]
-    parts += [part for section in own for part in _section(section, tables=True)] or [_paragraph(report.no_scores)]
+    parts += [part for section in own for part in _section(section)] or [_paragraph(report.no_scores)]
     parts += [_paragraph(LEGEND, "dim")] if own or reference else []
     for title, entries in report.problems.items():
         parts.append(_listing(Text(title, "bold red"), [Finding("", entry) for entry in entries]))
@@ -69,9 +70,9 @@ def _listing(title: Text, findings: Sequence[Finding]) -> Text:
     return Text("\n").join(lines)
 
 
-def _section(section: Section, tables: bool) -> Iterator[Text]:
+def _section(section: Section) -> Iterator[Text]:
     yield _paragraph(section.title, "bold underline")
-    for chapter in section.chapters if tables else ():
+    for chapter in section.chapters:
         yield from () if chapter.files_only else map(_table, chapter.tables)
     yield from (_listing(Text(question, "bold"), findings) for question, findings in section.answers.items())
 

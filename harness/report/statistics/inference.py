@@ -127,17 +127,19 @@ def compare(first: Sample, second: Sample) -> Comparison | None:
     between_runs = sum(term.variance for term in terms)
     if of_methods and first.seeds == second.seeds:
         terms += _between_items(first.scores, second.scores, paired, between_runs)
-    counts_test_noise = first.folds and len(first.seeds) > 1
+    counts_test_noise, unseen = first.folds and len(first.seeds) > 1, 0.0
     if first.shapes is not None and second.shapes is not None and first.shapes.shape[2] == second.shapes.shape[2]:
         terms += _between_items(_mean(first.shapes, averaged), _mean(second.shapes, averaged), paired, between_runs)
         counts_test_noise = True
+        # Models that agree on every test shape can still differ on this share of all shapes, by the exact binomial.
+        unseen = 100 * (1 - ALPHA ** (1 / first.shapes.shape[2]))
 
     difference = float(first_runs.sum() / len(first_runs) - second_runs.sum() / len(second_runs))
     claim = METHODS if of_methods else CHECKPOINTS if max(len(first_runs), len(second_runs)) > 1 else SINGLE_RUNS
     variance = sum(term.variance for term in terms)
     if variance < 1e-20:  # equal results are a tie; a difference that never varies is too little to judge by
         is_tie = math.isclose(difference, 0, abs_tol=1e-9) and (terms or counts_test_noise)
-        return Comparison(0, 0, 1, claim, counts_test_noise) if is_tie else None
+        return Comparison(0, unseen, 1, claim, counts_test_noise) if is_tie else None
     # A harmonic mean, as in Cochran and Cox's weighted t. Satterthwaite's rule rejects up to 8% with three seeds.
     freedom = variance / sum(term.variance / term.freedom for term in terms)
     error = math.sqrt(variance)

@@ -17,7 +17,7 @@ class Ranking:
     entries: list[Aggregate]
     baseline: Aggregate | None = None  # the entry that gains are measured from
     comparisons: dict[tuple[Aggregate, Aggregate], Comparison] = field(default_factory=dict)  # the better one first
-    leaders: frozenset[Aggregate] = frozenset()  # the best, and those that are not significantly behind it
+    leaders: frozenset[Aggregate] = frozenset()  # the best, and those that are significantly behind none
 
     def between(self, first: Aggregate, second: Aggregate) -> Comparison | None:
         if turned := self.comparisons.get((second, first)):
@@ -58,5 +58,6 @@ def rank(entries: Sequence[Aggregate], baseline: Aggregate | None = None) -> Ran
     comparisons = {pair: replace(each, p=p) for (pair, each), p in zip(tested.items(), adjusted, strict=True)}
     leaders: list[Aggregate] = []
     if all((leader, each) in comparisons for each in others):
-        leaders = [leader, *(each for each in others if not comparisons[leader, each].significant)]
+        beaten = {worse for (_, worse), comparison in comparisons.items() if comparison.significant}
+        leaders = [each for each in scored if each not in beaten]
     return Ranking(list(entries), baseline, comparisons, frozenset(leaders))

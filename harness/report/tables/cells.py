@@ -133,7 +133,7 @@ def tests_caption(comparisons: Iterable[Comparison]) -> str:
     subject = f"Tests {CLAIMS[claims[0]]}" + "".join(f"; some {CLAIMS[claim]}" for claim in claims[1:])
     noise = {counts for _, counts in kinds}
     if noise == {True}:
-        return f"{subject}, and count test-set noise."
+        return f"{subject}. They count test-set noise."
     return f"{subject}. {'Some' if True in noise else 'They'} lack per-shape results, so omit test-set noise."
 
 

@@ -1,5 +1,6 @@
 """Jobs side by side, each slot in a process of its own, so that a crash ends one job only."""
 
+import math
 import os
 import signal
 import threading
@@ -8,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 
-from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor, process_executor
 
 from harness.progress import labelled_lines
 from harness.runs.executors.orders import Order
@@ -29,6 +30,8 @@ def _serve(parent: int) -> int:
             time.sleep(1)
         os.kill(os.getpid(), signal.SIGTERM)
 
+    # loky would take a job's memory for a leak, and replace this process with one that has not been through here.
+    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=stop_when_orphaned, daemon=True).start()
     return os.getpid()

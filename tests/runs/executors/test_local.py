@@ -10,9 +10,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from joblib.externals.loky import ProcessPoolExecutor
 
 from harness.errors import HarnessError
-from harness.runs.executors import schedule
+from harness.runs.executors import schedule, workers
 from harness.runs.placement import place
 from harness.runs.planner import make_plan
 from harness.runs.request import Request
@@ -30,6 +31,14 @@ def test_two_commands_on_one_folder_share_the_jobs(start, tmp_path):
         finish(process)
     steps = steps_taken(tmp_path)
     assert len(steps) == 3 * 8 and len({process for process, _, _ in steps}) == 2 and states(tmp_path) == {"done": 6}
+
+
+def test_a_worker_that_grows_is_not_replaced():
+    """Its replacement would neither stop with its parent nor be told to save."""
+    with ProcessPoolExecutor(1) as pool:
+        first = pool.submit(workers._serve, os.getpid()).result()
+        pool.submit(exec, "import time; time.kept = b'x' * 2**29; time.sleep(1.1)", {}).result()
+        assert pool.submit(os.getpid).result() == first
 
 
 def test_a_killed_worker_fails_its_job_alone(start, tmp_path):
