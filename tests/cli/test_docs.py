@@ -72,6 +72,7 @@ def test_every_command_runs():
         elif command[0] == "bench":
             command += ["--batch", "2", "--steps", "1"]
         elif command[0] == "embed" and "--method" in command:
+            command += ["--results", "for-embedding"]
             pretraining = ["run", *command[1:], "--pretrain-data", "my-scans/", "--preset", "demo", "--seeds", "1"]
             assert CliRunner().invoke(app, pretraining).exit_code == 0
         elif command[0] == "new-method":
