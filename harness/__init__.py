@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from harness.authoring.api import check as check
     from harness.authoring.scaffold import new_method as new_method
+    from harness.backbones.adapter import as_backbone as as_backbone
+    from harness.backbones.base import Backbone as Backbone
+    from harness.backbones.base import BackboneSettings as BackboneSettings
     from harness.checkpoints.checkpoint import load_backbone as load_backbone
-    from harness.contracts.adapter import as_backbone as as_backbone
-    from harness.contracts.backbone import Backbone as Backbone
-    from harness.contracts.backbone import BackboneSettings as BackboneSettings
-    from harness.contracts.method import Method as Method
     from harness.contracts.protocol import Protocol as Protocol
     from harness.data.in_memory import from_arrays as from_arrays
     from harness.data.in_memory import from_torch_geometric as from_torch_geometric
@@ -30,18 +29,19 @@ if TYPE_CHECKING:
     from harness.runs.status import status as status
     from harness.settings import Preset as Preset
     from harness.settings import Settings as Settings
-    from harness.training.settings import TrainingSettings as TrainingSettings
+    from harness.settings import TrainingSettings as TrainingSettings
+    from harness.training.method import Method as Method
 
 _MODULES = {
-    "Backbone": "contracts.backbone",
-    "BackboneSettings": "contracts.backbone",
+    "Backbone": "backbones.base",
+    "BackboneSettings": "backbones.base",
     "HarnessError": "errors",
-    "Method": "contracts.method",
+    "Method": "training.method",
     "Preset": "settings",
     "Protocol": "contracts.protocol",
     "Settings": "settings",
-    "TrainingSettings": "training.settings",
-    "as_backbone": "contracts.adapter",
+    "TrainingSettings": "settings",
+    "as_backbone": "backbones.adapter",
     "available": "runs.describe",
     "bench": "runs.bench",
     "check": "authoring.api",

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import Field
 
-from harness.discovery import discover
 from harness.errors import HarnessError
+from harness.plugins.discovery import discover
 from harness.toml_files import Entry, reading
 
 

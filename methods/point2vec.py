@@ -8,8 +8,8 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from harness import Method, Preset
+from harness.backbones.recipes import Purpose, Recipe
 from harness.backbones.transformer import PointTransformer
-from harness.contracts.recipes import Purpose, Recipe
 from harness.data import augment
 from harness.layers.attention import Encoder, rising, standardise
 from harness.settings import ScaleRange

@@ -8,8 +8,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from harness import Method, Preset, TrainingSettings
+from harness.backbones.recipes import Purpose, Recipe
 from harness.backbones.transformer import PointTransformer
-from harness.contracts.recipes import Purpose, Recipe
 from harness.data import augment
 from harness.geometry import chamfer, gather
 from harness.layers.attention import Encoder, position_mlp, rising

@@ -7,9 +7,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from harness.backbones.recipes import Recipe
 from harness.contracts.finetuning import Finetuning
 from harness.contracts.protocol import Task, Trial
-from harness.contracts.recipes import Recipe
 from harness.data.catalog import published_folds
 from harness.data.dataset import Dataset, Split
 from harness.errors import HarnessError

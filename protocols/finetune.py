@@ -4,16 +4,16 @@ import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveInt
 
+from harness.backbones.recipes import Recipe
+from harness.backbones.weights import Weights
 from harness.contracts.finetuning import Finetuning
 from harness.contracts.protocol import Task, Trial, accuracies, scores
-from harness.contracts.recipes import Recipe
 from harness.data.batches import Batches
 from harness.progress import progress
 from harness.runs.records import Outcome
 from harness.training.features import evaluation_batch_size
 from harness.training.resume import resumable
 from harness.training.supervised import Classification
-from harness.training.weights import Weights
 
 VOTING_ROUNDS = {"paper": 300, "small": 3, "demo": 3}
 

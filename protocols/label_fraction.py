@@ -6,9 +6,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from harness.backbones.recipes import Recipe
 from harness.contracts.finetuning import Finetuning
 from harness.contracts.protocol import Task, Trial
-from harness.contracts.recipes import Recipe
 from harness.data.dataset import Dataset
 
 

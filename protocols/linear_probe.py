@@ -7,16 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from harness.backbones.recipes import ProbeRecipe
 from harness.contracts.protocol import Protocol, Task, Trial, accuracies, scores
-from harness.contracts.recipes import ProbeRecipe
 from harness.data.batches import Batch
 from harness.data.dataset import Split
 from harness.runs.records import Outcome
+from harness.settings import TrainingSettings
 from harness.training.engine import Engine
 from harness.training.features import evaluation_batch_size, extract_features
 from harness.training.loop import Objective, Trainer
 from harness.training.resume import resumable
-from harness.training.settings import TrainingSettings
 from harness.training.svm import C_CANDIDATES, choose_c, made_up_features, standardise, svm_predictions
 from harness.training.tsne import tsne
 

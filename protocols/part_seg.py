@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from harness.backbones.recipes import Recipe
+from harness.backbones.weights import Weights
 from harness.contracts.finetuning import Finetuning, Reading, test_logits
 from harness.contracts.protocol import Task, Trial
-from harness.contracts.recipes import Recipe
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
 from harness.errors import UnsupportedError
@@ -16,7 +17,6 @@ from harness.exhibits import Cloud, Clouds, Exhibit
 from harness.training.features import extract_features
 from harness.training.supervised import Segmentation, Supervised
 from harness.training.tsne import tsne
-from harness.training.weights import Weights
 
 SHAPES_DRAWN = 4
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness.discovery import BUILT_IN, PACKAGE, discover
+from harness.plugins.discovery import BUILT_IN, PACKAGE, discover
 
 PLUGINS = [path for kind in ("method", "protocol") for path in BUILT_IN[kind].glob("*.py")]
 

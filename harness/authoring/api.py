@@ -9,11 +9,10 @@ from pathlib import Path
 import pandas as pd
 
 from harness.authoring.checks import Checks, evenly_spaced
-from harness.contracts.backbone import Backbone
-from harness.contracts.method import Method
+from harness.backbones.base import Backbone
 from harness.data.demo import demo_dataset
-from harness.discovery import discover, find, own_traceback
 from harness.errors import HarnessError
+from harness.plugins.discovery import discover, find, own_traceback
 from harness.progress import silence
 from harness.runs.describe import settings_of
 from harness.runs.execute import execute
@@ -21,6 +20,7 @@ from harness.runs.planner import make_plan
 from harness.runs.request import Request
 from harness.runs.subjects import pair
 from harness.training.engine import Engine
+from harness.training.method import Method
 
 # Each applies to the methods and protocols that have such a setting.
 BRIEF = {"epochs": 1, "voting_rounds": 1, "votes": 2, "ways": [2], "shots": [2], "queries": 2, "least_seconds": 0}

@@ -10,23 +10,22 @@ from typing import get_args
 import numpy as np
 import torch
 
-from harness.contracts.backbone import Backbone
-from harness.contracts.method import Method
+from harness.backbones.base import Backbone
+from harness.backbones.weights import Weights, snapshot
 from harness.data.dataset import Split
 from harness.data.demo import demo_dataset
 from harness.data.demo_names import DEMO_PRETRAINING
 from harness.errors import HarnessError
 from harness.runs.origins import Subject
 from harness.runs.overrides import Overrides
-from harness.settings import Preset
+from harness.settings import Preset, TrainingSettings
 from harness.training import monitor
 from harness.training.engine import Engine
 from harness.training.features import extract_features
 from harness.training.loop import Trainer
+from harness.training.method import Method
 from harness.training.pretraining import Pretraining
 from harness.training.resume import ResumePoint
-from harness.training.settings import TrainingSettings
-from harness.training.weights import Weights, snapshot
 
 STEPS_TO_SHOW_COLLAPSE = 250
 MOST_SECONDS_TO_SHOW_COLLAPSE = 20

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from harness.discovery import discover
 from harness.errors import HarnessError
+from harness.plugins.discovery import discover
 
 
 def new_method(name: str) -> Path:

@@ -1,1 +1,1 @@
-"""One file per backbone, with its heads and downstream recipes."""
+"""The base class of backbones, their recipes and stored weights, and one file for each network."""

@@ -6,8 +6,8 @@ import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from harness.contracts.backbone import Backbone, BackboneSettings
-from harness.contracts.recipes import Purpose, Recipe
+from harness.backbones.base import Backbone, BackboneSettings
+from harness.backbones.recipes import Purpose, Recipe
 from harness.errors import UnsupportedError
 from harness.layers.dense import Dense
 from harness.layers.dropout import Dropout

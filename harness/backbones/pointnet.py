@@ -5,7 +5,7 @@ from itertools import pairwise
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from harness.contracts.backbone import Backbone, BackboneSettings
+from harness.backbones.base import Backbone, BackboneSettings
 from harness.layers.dense import Dense
 from harness.settings import Preset
 

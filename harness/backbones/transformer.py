@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from harness.contracts.backbone import Backbone, BackboneSettings, shortened
-from harness.contracts.recipes import ProbeRecipe, Purpose, Recipe
+from harness.backbones.base import Backbone, BackboneSettings, shortened
+from harness.backbones.recipes import ProbeRecipe, Purpose, Recipe
 from harness.errors import UnsupportedError
 from harness.geometry import farthest_points, gather, interpolate, knn
 from harness.layers.attention import Encoder, position_mlp, rising, standardise

@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from harness.backbones.base import Backbone, BackboneSettings
+from harness.backbones.weights import Weights, is_weights_file
 from harness.checkpoints.conversion import checked, shapes_of, translated
 from harness.checkpoints.layouts import recognise
 from harness.checkpoints.reading import check_file, is_safetensors, read_tensors
 from harness.checkpoints.refusal import RefusedError, some
-from harness.contracts.backbone import Backbone, BackboneSettings
 from harness.errors import HarnessError
 from harness.runs.overrides import describe_changes
-from harness.training.weights import Weights, is_weights_file
 
 OWN_LAYOUT = "pointssl-bench"
 

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.backbones.base import Backbone, BackboneSettings
+from harness.backbones.weights import Provenance, Weights
 from harness.checkpoints.layouts import Translation
 from harness.checkpoints.reading import MOST_GIGABYTES
 from harness.checkpoints.refusal import RefusedError, some
-from harness.contracts.backbone import Backbone, BackboneSettings
-from harness.discovery import find
-from harness.training.weights import Provenance, Weights
+from harness.plugins.discovery import find
 
 VERSION = 1  # raise it with any change to what a file is converted to
 

@@ -1,1 +1,1 @@
-"""The base classes of backbones, methods and protocols."""
+"""What protocols build on."""

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from harness.backbones.recipes import Recipe
+from harness.backbones.weights import Weights
 from harness.contracts.protocol import Protocol, Task, Trial, accuracies, scores
-from harness.contracts.recipes import Recipe
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
 from harness.errors import DivergedError
@@ -20,7 +21,6 @@ from harness.training.features import evaluation_batch_size
 from harness.training.loop import Trainer
 from harness.training.resume import resumable
 from harness.training.supervised import Classification, Supervised
-from harness.training.weights import Weights
 
 
 @dataclass(frozen=True)

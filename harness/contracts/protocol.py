@@ -6,16 +6,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from harness.contracts.backbone import Backbone, BackboneSettings, shortened
-from harness.contracts.method import Method
-from harness.contracts.recipes import Purpose, Recipe
+from harness.backbones.base import Backbone, BackboneSettings, shortened
+from harness.backbones.recipes import Purpose, Recipe
+from harness.backbones.weights import Weights
 from harness.data.dataset import Dataset
 from harness.errors import UnsupportedError
 from harness.runs.records import Outcome, Score, Selection
 from harness.settings import Preset, Settings
 from harness.training.engine import Engine
+from harness.training.method import Method
 from harness.training.pretraining import Pretraining
-from harness.training.weights import Weights
 
 
 @dataclass(frozen=True)

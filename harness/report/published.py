@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from harness.discovery import discover
+from harness.plugins.discovery import discover
 from harness.runs.records import Selection
 from harness.toml_files import Entry, reading
 

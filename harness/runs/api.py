@@ -11,8 +11,8 @@ from torch import nn
 
 from harness import ranks
 from harness.ablations import ablations
-from harness.contracts.adapter import as_backbone
-from harness.contracts.backbone import Backbone
+from harness.backbones.adapter import as_backbone
+from harness.backbones.base import Backbone
 from harness.errors import HarnessError
 from harness.progress import console, duration, silence
 from harness.runs.execute import execute

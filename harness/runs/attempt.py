@@ -12,6 +12,7 @@ from importlib.metadata import PackageNotFoundError, version
 import torch
 
 from harness import ranks
+from harness.backbones.weights import Weights
 from harness.contracts.protocol import Trial
 from harness.errors import HarnessError
 from harness.runs.identity import on_hardware
@@ -21,7 +22,6 @@ from harness.runs.records import Job, Outcome, Record
 from harness.runs.store import Stamp, Store
 from harness.runs.tensorboard import curve_log
 from harness.training.engine import Engine
-from harness.training.weights import Weights
 
 
 @cache

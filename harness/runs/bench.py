@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.contracts.backbone import Backbone
-from harness.contracts.method import Method
+from harness.backbones.base import Backbone
 from harness.data.dataset import Split
-from harness.discovery import find
 from harness.errors import HarnessError, unknown
+from harness.plugins.discovery import find
 from harness.runs.bench_jobs import JOBS
 from harness.runs.origins import Subject
 from harness.runs.overrides import Overrides
+from harness.settings import TrainingSettings
 from harness.training.engine import Engine
 from harness.training.features import extract_features
 from harness.training.loop import Objective, Trainer
-from harness.training.settings import TrainingSettings
+from harness.training.method import Method
 from harness.training.supervised import Classification, Segmentation
 
 CLASSES, CATEGORIES, PARTS = 40, 16, 50

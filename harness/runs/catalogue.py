@@ -3,7 +3,7 @@
 from harness.ablations import ablations
 from harness.data.catalog import BENCHMARKS
 from harness.data.demo_names import DEMO_DATASETS
-from harness.discovery import KINDS, discover
+from harness.plugins.discovery import KINDS, discover
 
 
 def catalogue() -> dict[str, dict[str, str]]:

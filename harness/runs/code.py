@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from harness.discovery import BUILT_IN, PACKAGE
+from harness.plugins.discovery import BUILT_IN, PACKAGE
 
 _LIBRARY_FOLDERS = (PACKAGE, Path(sysconfig.get_path("stdlib")).resolve())
 

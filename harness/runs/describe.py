@@ -5,16 +5,16 @@ from typing import Literal, get_args, get_origin
 import numpy as np
 import pandas as pd
 
-from harness.contracts.backbone import Backbone
-from harness.contracts.method import Method
+from harness.backbones.base import Backbone
 from harness.contracts.protocol import Protocol, Setup
 from harness.data.dataset import Dataset, Split
-from harness.discovery import KINDS, discover, find
 from harness.errors import unknown
+from harness.plugins.discovery import KINDS, discover, find
 from harness.runs.catalogue import catalogue
 from harness.runs.overrides import spelt
 from harness.runs.sources import named_preset
 from harness.settings import Settings
+from harness.training.method import Method
 
 
 def available() -> pd.DataFrame:

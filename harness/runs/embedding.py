@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from harness.backbones.base import Backbone
 from harness.checkpoints.checkpoint import read_checkpoint
-from harness.contracts.backbone import Backbone
 from harness.data.dataset import Dataset
 from harness.data.in_memory import from_arrays
-from harness.discovery import discover, find, name_of
 from harness.errors import HarnessError
 from harness.files import write_atomically
+from harness.plugins.discovery import discover, find, name_of
 from harness.progress import console
 from harness.report.loading import Summary, load
 from harness.report.variants import variant_labels

@@ -4,14 +4,14 @@ import hashlib
 
 import torch
 
-from harness.contracts.backbone import Backbone, BackboneSettings
+from harness.backbones.base import Backbone, BackboneSettings
+from harness.backbones.weights import Weights
 from harness.errors import UnsupportedError
 from harness.runs.origins import Origin, imported_origin
 from harness.runs.overrides import Overrides
 from harness.runs.records import CHECKPOINT
 from harness.settings import Preset
 from harness.training.engine import Engine
-from harness.training.weights import Weights
 
 
 def _fingerprint(encoder: Backbone, weights: Weights) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from harness.contracts.protocol import Protocol, Task
-from harness.discovery import Plugin
+from harness.plugins.discovery import Plugin
 from harness.runs.code import version_of
 from harness.runs.identity import identified
 from harness.runs.origins import Origin

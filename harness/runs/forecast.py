@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
+from harness.backbones.weights import Weights
 from harness.contracts.protocol import Trial
 from harness.progress import progress
 from harness.runs.origins import Origin
 from harness.runs.plan import Plan, Step
-from harness.training.weights import Weights
 
 
 def _seconds(step: Step, plan: Plan) -> float | None:

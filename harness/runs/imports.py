@@ -4,15 +4,15 @@ import hashlib
 from dataclasses import dataclass, replace
 
 from harness.checkpoints.checkpoint import Checkpoint, read_checkpoint
-from harness.contracts.method import Method
-from harness.discovery import discover
 from harness.errors import HarnessError
+from harness.plugins.discovery import discover
 from harness.report.published import CLAIM_SIGN, claimed_method, figure_files
 from harness.runs.origins import Origin, imported_origin
 from harness.runs.overrides import Overrides
 from harness.runs.request import Request, listed
 from harness.settings import Preset
 from harness.training.engine import Engine
+from harness.training.method import Method
 
 LONGEST_NAME = 100
 

@@ -4,23 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from harness.backbones.base import Backbone, BackboneSettings
+from harness.backbones.weights import Provenance, Weights
 from harness.checkpoints import conversion
-from harness.contracts.backbone import Backbone, BackboneSettings
-from harness.contracts.method import Method
 from harness.data.dataset import Dataset
-from harness.discovery import Plugin
 from harness.errors import HarnessError
+from harness.plugins.discovery import Plugin
 from harness.runs.code import code_hash, version_of
 from harness.runs.identity import identified
 from harness.runs.overrides import Overrides, describe_changes
 from harness.runs.records import CHECKPOINT, Job, Outcome
 from harness.runs.store import Store
-from harness.settings import Preset, Settings
+from harness.settings import Preset, Settings, TrainingSettings
 from harness.training import loop
 from harness.training.engine import Engine
+from harness.training.method import Method
 from harness.training.pretraining import Pretraining
-from harness.training.settings import TrainingSettings
-from harness.training.weights import Provenance, Weights
 
 # The `small` preset's epochs are meant for a set of ModelNet40's size. A larger one gets fewer, and takes as long.
 SHAPES_PER_SMALL_EPOCH = 10_000

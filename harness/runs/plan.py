@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from harness.backbones.weights import DamagedWeightsError, Weights
 from harness.contracts.protocol import Protocol, Task
 from harness.runs.imports import Import
 from harness.runs.origins import Origin
@@ -13,7 +14,6 @@ from harness.runs.request import Request
 from harness.runs.store import Stamp, Store
 from harness.settings import Preset
 from harness.training.engine import Engine
-from harness.training.weights import DamagedWeightsError, Weights
 
 
 @dataclass(frozen=True)

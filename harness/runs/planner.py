@@ -5,12 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 
-from harness.contracts.backbone import Backbone
-from harness.contracts.method import Method
+from harness.backbones.base import Backbone
 from harness.contracts.protocol import Protocol, Setup
 from harness.data.dataset import Dataset
-from harness.discovery import Plugin, PluginError, own_traceback
 from harness.errors import HarnessError, MissingDataError, UnsupportedError
+from harness.plugins.discovery import Plugin, PluginError, own_traceback
 from harness.runs.command import repeating
 from harness.runs.encoders import encoder_origin, randomised
 from harness.runs.evaluations import evaluation_job, marked_with_recipe
@@ -25,6 +24,7 @@ from harness.runs.store import Store
 from harness.runs.subjects import Imported, pair
 from harness.runs.sweeps import expand
 from harness.runs.tensorboard import log_folder
+from harness.training.method import Method
 
 DEFAULT_PROTOCOL = "linear-probe"
 

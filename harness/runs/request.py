@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from harness.contracts.backbone import Backbone
+from harness.backbones.base import Backbone
 from harness.data.dataset import Dataset
-from harness.discovery import Kind, Plugin, discover, find
 from harness.errors import HarnessError, unknown
+from harness.plugins.discovery import Kind, Plugin, discover, find
 from harness.runs.overrides import describe_changes, spelt
 
 MOST_SEEDS = 1_000

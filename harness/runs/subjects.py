@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness.contracts.backbone import Backbone, BackboneSettings
-from harness.contracts.method import Method
-from harness.discovery import Plugin, discover
+from harness.backbones.base import Backbone, BackboneSettings
 from harness.errors import HarnessError, unknown
+from harness.plugins.discovery import Plugin, discover
 from harness.runs.origins import Subject
 from harness.runs.request import Names, listed
+from harness.training.method import Method
 
 Imported = tuple[type[Backbone], BackboneSettings | None]  # None takes the preset's settings
 

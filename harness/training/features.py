@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.contracts.backbone import Backbone
-from harness.contracts.recipes import View
+from harness.backbones.base import Backbone
+from harness.backbones.recipes import View
 from harness.data.batches import Batches
 from harness.data.dataset import Split
 from harness.errors import DivergedError

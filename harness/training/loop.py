@@ -15,9 +15,9 @@ from harness.data.batches import Batch, Batches
 from harness.data.dataset import Split
 from harness.errors import DivergedError, HarnessError
 from harness.progress import console, progress
+from harness.settings import TrainingSettings
 from harness.training.engine import Engine
 from harness.training.memory import check_batch_fits
-from harness.training.settings import TrainingSettings
 
 VERSION = 1  # raise it with any change to what training computes
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness.contracts.backbone import Backbone
+from harness.backbones.base import Backbone
 from harness.data.dataset import Split
 from harness.progress import console
 from harness.training.engine import Engine

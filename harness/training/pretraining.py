@@ -7,22 +7,21 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from harness.contracts.backbone import Backbone, BackboneSettings
-from harness.contracts.method import Method
+from harness.backbones.base import Backbone, BackboneSettings
+from harness.backbones.weights import Weights
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
-from harness.discovery import own_traceback
 from harness.exhibits import Exhibit
+from harness.plugins.discovery import own_traceback
 from harness.progress import console
 from harness.runs.records import Outcome
-from harness.settings import Settings
+from harness.settings import Settings, TrainingSettings
 from harness.training import monitor
 from harness.training.engine import Engine
 from harness.training.loop import Curves, Trainer
+from harness.training.method import Method
 from harness.training.resume import resumable
-from harness.training.settings import TrainingSettings
 from harness.training.spread import SpreadTrainer
-from harness.training.weights import Weights
 
 PREVIEW_BATCH = 64
 

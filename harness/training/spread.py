@@ -21,9 +21,9 @@ from harness.data.dataset import Split
 from harness.errors import HarnessError
 from harness.layers.batch_norm import fold
 from harness.precision import at_least_float32
+from harness.settings import TrainingSettings
 from harness.training.engine import Engine
 from harness.training.loop import Objective, Terms, Trainer
-from harness.training.settings import TrainingSettings
 
 BatchNorm = nn.modules.batchnorm._BatchNorm
 

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.contracts.backbone import Backbone
-from harness.contracts.recipes import Recipe
+from harness.backbones.base import Backbone
+from harness.backbones.recipes import Recipe
 from harness.data.batches import Batch
 from harness.geometry import gather
 from harness.precision import at_least_float32

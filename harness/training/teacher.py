@@ -7,8 +7,7 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import nn
 
-from harness.settings import FractionRange
-from harness.training.settings import TrainingSettings
+from harness.settings import FractionRange, TrainingSettings
 
 Student = TypeVar("Student", bound=nn.Module)
 

@@ -5,10 +5,10 @@ import pytest
 
 import harness
 from harness.authoring.checks import Checks
-from harness.contracts.method import Method
-from harness.discovery import discover, find
 from harness.errors import HarnessError
+from harness.plugins.discovery import discover, find
 from harness.runs.subjects import pair
+from harness.training.method import Method
 
 TUTORIAL = (Path(__file__).parents[2] / "docs/adding-a-method.md").read_text(encoding="utf-8")
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import harness
-from harness.discovery import discover
 from harness.errors import HarnessError
+from harness.plugins.discovery import discover
 
 METHOD = '''
 """Spreads the features."""

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import HarnessError, load_backbone
+from harness.backbones.weights import Weights
 from harness.checkpoints.checkpoint import read_checkpoint
-from harness.training.weights import Weights
 from tests.checkpoints.files import layers, prefixed, saved, tiny, without
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness.discovery import KINDS, discover
+from harness.plugins.discovery import KINDS, discover
 from harness.runs.describe import available, settings_of
 
 

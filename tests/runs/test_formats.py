@@ -8,9 +8,9 @@ import safetensors.torch
 import torch
 
 import harness
+from harness.backbones.weights import Weights
 from harness.errors import HarnessError
 from harness.runs.store import Store, read_record
-from harness.training.weights import Weights
 
 STORED = Store(Path(__file__).with_name("format_1"))
 
@@ -36,7 +36,7 @@ def test_a_newer_format_is_refused_and_left_alone(quick, tmp_path, monkeypatch, 
         path.write_text(json.dumps(json.loads(path.read_bytes()) | {"format_version": 99}))
     else:
         with monkeypatch.context() as patch:
-            patch.setattr("harness.training.weights.FORMAT_VERSION", 99)
+            patch.setattr("harness.backbones.weights.FORMAT_VERSION", 99)
             Weights.load(path).save(path)
     before = path.read_bytes()
     with pytest.raises(HarnessError, match="written by a newer pointssl-bench"):

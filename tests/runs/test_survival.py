@@ -64,7 +64,7 @@ def test_ctrl_c_loses_no_step_and_changes_no_result(quick, tmp_path, interrupt, 
 def test_voting_resumes_between_rounds(quick, tmp_path, interrupt):
     settings = {"finetune.epochs": 1, "finetune.voting_rounds": 4, "finetune.votes": 2}
     quick("point-jepa", "finetune", settings, results=tmp_path / "unbroken/results")
-    rounds = interrupt(2, harness.discovery.find("protocol", "finetune").load(harness.Protocol), "_round")
+    rounds = interrupt(2, harness.plugins.discovery.find("protocol", "finetune").load(harness.Protocol), "_round")
     with pytest.raises(KeyboardInterrupt):
         quick("point-jepa", "finetune", settings)
     quick("point-jepa", "finetune", settings)

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from sklearn.svm import SVC
 
 from harness.backbones.transformer import PointTransformer
+from harness.backbones.weights import snapshot
 from harness.data.batches import Batch
+from harness.settings import TrainingSettings
 from harness.training import svm
 from harness.training.engine import Engine
 from harness.training.loop import Trainer
 from harness.training.monitor import effective_rank
-from harness.training.settings import TrainingSettings
 from harness.training.supervised import Classification, Segmentation
-from harness.training.weights import snapshot
 
 NETWORK = PointTransformer.defaults("demo")
 

@@ -11,7 +11,7 @@ import matplotlib.style
 import seaborn as sns
 from matplotlib.lines import Line2D
 
-from harness.discovery import BUILT_IN, name_of
+from harness.plugins.discovery import BUILT_IN, name_of
 from harness.report.figures.series import Series
 from harness.report.figures.text import FONT_POINTS, font_families
 

@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from harness import Backbone, Method, kernels
 from harness.data.dataset import Split
-from harness.discovery import find
+from harness.plugins.discovery import find
 from harness.runs.executors.torchrun import join_ranks
 from harness.runs.origins import Subject
 from harness.runs.overrides import Overrides

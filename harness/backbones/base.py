@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from harness.contracts.recipes import ProbeRecipe, Purpose, Recipe
+from harness.backbones.recipes import ProbeRecipe, Purpose, Recipe
 from harness.errors import UnsupportedError
 from harness.layers.dense import Dense
 from harness.layers.dropout import Dropout

@@ -6,8 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from harness.data import augment
-from harness.settings import DropRate, Fraction, ScaleRange, Settings
-from harness.training.settings import TrainingSettings
+from harness.settings import DropRate, Fraction, ScaleRange, Settings, TrainingSettings
 
 Purpose = Literal["classification", "few-shot", "few-labels", "segmentation"]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from harness.contracts.backbone import Backbone, BackboneSettings
+from harness.backbones.base import Backbone, BackboneSettings
 from harness.errors import HarnessError
 from harness.settings import Preset
 

@@ -21,7 +21,7 @@ KINDS: tuple[Kind, ...] = ("method", "backbone", "protocol")
 T = TypeVar("T")
 
 # Relative to this file, because a user's own `methods` package can hide the built-in one.
-PACKAGE = Path(__file__).resolve().parent
+PACKAGE = Path(__file__).resolve().parents[1]
 BUILT_IN: dict[Kind, Path] = {
     "method": PACKAGE.parent / "methods",
     "protocol": PACKAGE.parent / "protocols",
@@ -132,6 +132,8 @@ def _installed(kind: Kind) -> Iterator[Plugin]:
 
 def _candidates(kind: Kind) -> Iterator[Plugin]:
     for path in sorted(BUILT_IN[kind].glob("[!_.]*.py")):
+        if kind == "backbone" and path.stem in ("adapter", "base", "recipes", "weights"):
+            continue
         yield Plugin(kind, name_of(path), path, f"harness.backbones.{path.stem}" if kind == "backbone" else None)
     if kind != "backbone":  # a method brings its own
         local = Path(f"{kind}s").resolve()

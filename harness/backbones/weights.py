@@ -11,11 +11,10 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from harness.contracts.backbone import Backbone, BackboneSettings
-from harness.contracts.method import Method
-from harness.discovery import discover
+from harness.backbones.base import Backbone, BackboneSettings
 from harness.errors import HarnessError
 from harness.files import write_atomically
+from harness.plugins.discovery import discover
 
 FORMAT_VERSION = 1
 
@@ -49,9 +48,9 @@ def _backbone_named(name: str, method: str) -> type[Backbone]:
     if built_in := discover("backbone").get(name):
         return built_in.load(Backbone)
     if plugin := discover("method").get(method):
-        brought = [cls.default_backbone for cls in plugin.classes(Method)] + list(plugin.classes(Backbone))
+        brought = [getattr(cls, "default_backbone", cls) for cls in plugin.classes(nn.Module)]
         for backbone in brought:
-            if isinstance(backbone, type) and backbone.name == name:
+            if isinstance(backbone, type) and issubclass(backbone, Backbone) and backbone.name == name:
                 return backbone
     raise HarnessError(
         f"These weights need the backbone {name}. It must be defined by a method's file under ./methods."

@@ -5,14 +5,13 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from harness.contracts.backbone import Backbone
-from harness.contracts.recipes import Purpose, Recipe
+from harness.backbones.base import Backbone
+from harness.backbones.recipes import Purpose, Recipe
 from harness.data.augment import sample_random
 from harness.data.batches import Batch
 from harness.exhibits import Exhibit
-from harness.settings import Preset, Settings
+from harness.settings import Preset, Settings, TrainingSettings
 from harness.training.loop import Objective
-from harness.training.settings import TrainingSettings
 
 
 class Method(Objective):

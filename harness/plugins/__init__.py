@@ -1,0 +1,1 @@
+"""Finds, loads and hashes methods, backbones and protocols, built in or not."""
