@@ -34,6 +34,17 @@ FractionRange = Annotated[tuple[Fraction, Fraction], AfterValidator(_ascending)]
 ScaleRange = Annotated[tuple[Annotated[float, Field(gt=0)], float], AfterValidator(_ascending)]
 
 
+def spelt(value: Any) -> str:
+    """A value as `--set` takes it."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(spelt, value))
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def assignments(changes: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={spelt(value)}" for key, value in changes.items()]
+
+
 class Settings(BaseModel):
     """A field's docstring is its help text in `list`."""
 

@@ -1,0 +1,1 @@
+"""What is stored: jobs, their records, and the results folder. Nothing here imports torch."""

@@ -1,17 +1,28 @@
-"""The JSON record that each job writes. Records are the truth; the report is a function of them."""
+"""The record that each job writes, and its one reader. The report is a function of the records."""
 
-from typing import Any, Literal
+import gzip
+import zlib
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import from_json
 
+from harness.errors import HarnessError
 from harness.exhibits import Exhibit
-from harness.runs.overrides import describe_changes
+from harness.runs import format_1
+from harness.runs.job import Job
 
-FORMAT_VERSION = 1
-
-CHECKPOINT = "checkpoint"  # the key of an imported file among a job's settings and fingerprints
+FORMAT_VERSION = 2
+ARRAYS = {"curves", "per_shape", "class_names", "exhibits"}  # the fields of an outcome that lie in the side file
 
 Selection = Literal["best", "last"]
+
+
+class DamagedRecordError(HarnessError):
+    """A record cannot be read, so its job counts as not done."""
 
 
 class _Strict(BaseModel):
@@ -21,8 +32,12 @@ class _Strict(BaseModel):
 class Score(_Strict):
     setting: str  # one job can give several readings, such as `svm` and `standardised`
     metric: str
-    value: float  # percent, unless the metric's name gives a unit
-    selection: Selection = "last"  # `best` was chosen on the test set, as the papers do
+    value: float
+    selection: Selection = "last"  # `best` was chosen on the scored shapes, as the papers do
+    # The protocol's `Metric` of this name, filled in when the job ends.
+    better: Literal["higher", "lower"] | None = None
+    unit: str = ""
+    cost: bool = False
 
 
 class Outcome(_Strict):
@@ -37,49 +52,79 @@ class Outcome(_Strict):
     exhibits: dict[str, Exhibit] = {}  # what the report is to draw, by a short name
 
 
-class Job(_Strict):
-    """What is known of a job before it runs."""
+class Origin(_Strict):
+    """A job whose result `--accept-edits` carried over to other code."""
 
-    id: str  # hash of all that can change the result
-    group: str  # the same hash without the seeds: only jobs of one group may be pooled
-    parent: str | None = None  # the job whose weights this one starts from
-    method: str
-    backbone: str
-    preset: str
-    pretrain_data: str
-    pretrain_seed: int
-    protocol: str | None = None  # None for a pretraining
-    dataset: str
-    setting: str = ""
-    seed: int
-    planned_seeds: int = 1
-    spread: str = "seeds"  # what differs from seed to seed: seeds, folds or voting seeds
-    settings: dict[str, dict[str, Any]]  # in full, under `method`, `backbone` and `protocol`
-    overrides: dict[str, Any] = {}  # those changed by the user, by their `--set` keys
-    code: dict[str, str]  # hashes and versions of the method, backbone, protocol and training loop
-    precision: str
-    fingerprints: dict[str, str]  # by dataset name
-    differences: list[str] = []  # from the papers' conditions
-    command: list[str] = []  # the options of `run` that repeat an evaluation, but for `--data` and the seeds
-
-    @property
-    def stage(self) -> str:
-        return self.protocol or ("import" if CHECKPOINT in self.settings else "pretraining")
-
-    @property
-    def title(self) -> str:
-        names = filter(None, (self.method, self.backbone, self.stage, self.dataset, self.setting))
-        of = f" of pretraining {self.pretrain_seed}" if self.protocol and self.pretrain_seed else ""
-        changes = f" ({' '.join(describe_changes(self.overrides))})" if self.overrides else ""
-        return f"{' '.join(names)} seed {self.seed}{of}{changes}"
+    id: str
+    code: dict[str, str]
 
 
 class Record(_Strict):
     format_version: int = FORMAT_VERSION
     job: Job
-    outcome: Outcome = Outcome()
+    scores: list[Score] = []
+    details: dict[str, float | int | str] = {}
+    timed_on: str = ""
     error: str | None = None  # a failed job has no scores and is tried again by the next run
+    accepted_from: list[Origin] = []  # the first is the job that really ran
     seconds: float
     finished: str  # ISO 8601, UTC
     hardware: str
     versions: dict[str, str]
+    path: Path = Field(default=Path(), exclude=True)  # of the file that it was read from
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """With its arrays, which are read only now: they are nearly all of a record's size."""
+        summary = {"scores": self.scores, "details": self.details, "timed_on": self.timed_on}
+        path = self.path if self.format_version == 1 else arrays_path(self.path)
+        try:
+            if self.format_version == 1:
+                return Outcome(**from_json(path.read_bytes()).get("outcome", {}) | summary)
+            return Outcome(**summary, **{} if self.error else from_json(gzip.decompress(path.read_bytes())))
+        except (OSError, EOFError, ValueError, TypeError, zlib.error) as error:
+            raise DamagedRecordError(f"{path} is missing or damaged. Repeat the `run` that made it.") from error
+
+
+def arrays_path(record_path: Path) -> Path:
+    return record_path.with_suffix(".arrays.gz")
+
+
+def read_record(path: Path) -> Record:
+    try:
+        content = from_json(path.read_bytes())
+        if content["format_version"] > FORMAT_VERSION:
+            raise HarnessError(f"{path} was written by a newer pointssl-bench. Upgrade to read it.")
+        if content["format_version"] == 1:
+            content = format_1.upgraded(content)
+        return Record.model_validate(content | {"path": path})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise DamagedRecordError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DamagedRecordError(f"{path} is damaged: it is not a JSON record ({error})") from error
+
+
+def superseded(jobs: Iterable[Job]) -> set[str]:
+    """The groups that no longer speak for the code last run.
+
+    A group is superseded once its question has been put to other code or defaults. So is one whose method, on the same
+    backbone and preset, has since been run with other code for its pretraining or for the same protocol.
+    """
+    newest: dict[str, Job] = {}
+    for job in sorted(jobs, key=lambda job: job.requested):
+        newest[job.group] = job
+
+    def claims(job: Job) -> dict[tuple[str | None, ...], str]:
+        run = (job.method, job.control_of, job.backbone, job.preset)
+        code = {(*run, part, job.protocol if part == "protocol" else None): value for part, value in job.code.items()}
+        return code | {(job.question,): job.group}
+
+    claimed = {group: claims(job) for group, job in newest.items()}
+    latest: dict[tuple[str | None, ...], tuple[float, set[str]]] = {}
+    for group, job in sorted(newest.items(), key=lambda item: -item[1].requested):
+        for key, value in claimed[group].items():
+            requested, values = latest.setdefault(key, (job.requested, set()))
+            if requested == job.requested:  # one command never supersedes its own jobs
+                values.add(value)
+    return {group for group, own in claimed.items() if any(value not in latest[key][1] for key, value in own.items())}

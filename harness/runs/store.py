@@ -1,5 +1,6 @@
-"""A results folder: each job's record, weights, resume state and lock, by its id."""
+"""A results folder: each job's record, weights, resume state and lock, and the code behind them."""
 
+import gzip
 import json
 import time
 from collections.abc import Iterator
@@ -8,30 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
 
 from harness.errors import HarnessError
 from harness.files import remove_partials, write_atomically
-from harness.runs.records import FORMAT_VERSION, Record
+from harness.runs.records import ARRAYS, DamagedRecordError, Outcome, Record, arrays_path, read_record
 
 Stamp = tuple[int, int] | None  # differs for each writing of a record
-
-
-class DamagedRecordError(HarnessError):
-    """A record cannot be read, so its job counts as not done."""
-
-
-def read_record(path: Path) -> Record:
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format_version"] > FORMAT_VERSION:
-            raise HarnessError(f"{path} was written by a newer pointssl-bench. Upgrade to read it.")
-        return Record.model_validate(content)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise DamagedRecordError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise DamagedRecordError(f"{path} is damaged: it is not a JSON record ({error})") from error
 
 
 @dataclass(frozen=True)
@@ -47,24 +30,62 @@ class Store:
     def resume_path(self, job_id: str) -> Path:
         return self.folder / "resume" / f"{job_id}.pt"
 
+    def published_path(self, method: str) -> Path:
+        """The copy of the TOML file beside a user's method, as it was when the method was last run."""
+        return self.folder / "published" / f"{method}.toml"
+
     def record_paths(self) -> list[Path]:
         return sorted((self.folder / "records").glob("*.json"))
 
-    @property
-    def plans_folder(self) -> Path:
-        return self.folder / "plans"
+    def records(self, skipped: list[str] | None = None) -> list[Record]:
+        """All that can be read. `skipped` gains the reason for each that cannot."""
+        found = []
+        for path in self.record_paths():
+            try:
+                found.append(read_record(path))
+            except (HarnessError, OSError) as error:
+                if skipped is not None:
+                    skipped.append(str(error))
+        return found
 
-    @property
-    def slurm_folder(self) -> Path:
-        return self.folder / "slurm"
+    def read(self, job_id: str) -> Record | None:
+        try:
+            return read_record(self.record_path(job_id))
+        except (FileNotFoundError, DamagedRecordError):
+            return None
 
-    def slurm_tasks(self) -> dict[str, str]:
-        """Slurm's id of each job's latest submission."""
-        paths = sorted(self.slurm_folder.glob("*.tasks"))
-        return {job_id: task for path in paths for job_id, task in json.loads(path.read_bytes()).items()}
+    def finished(self, job_id: str) -> Record | None:
+        """The job's record, if it succeeded and is whole."""
+        record = self.read(job_id)
+        with suppress(DamagedRecordError):
+            if record and not record.error and record.outcome:
+                return record
+        return None
 
-    def note_slurm_tasks(self, tasks: dict[str, str]) -> None:
-        write_atomically(self.slurm_folder / f"{time.time_ns()}.tasks", json.dumps(tasks).encode())
+    def write(self, record: Record, outcome: Outcome | None = None) -> None:
+        """The record comes last, so that a job that counts as done has all its files."""
+        path = self.record_path(record.job.id)
+        if outcome is not None:
+            write_atomically(
+                arrays_path(path), gzip.compress(outcome.model_dump_json(include=ARRAYS).encode(), mtime=0)
+            )
+        write_atomically(path, record.model_dump_json().encode())
+
+    def write_failure(self, record: Record) -> None:
+        """Never in place of scores, as when lost weights cannot be remade. On a full disk the job stays as not run."""
+        with suppress(OSError, HarnessError):
+            if not self.finished(record.job.id):
+                self.write(record)
+
+    def stamp(self, job_id: str) -> Stamp:
+        try:
+            state = self.record_path(job_id).stat()
+        except FileNotFoundError:
+            return None
+        return state.st_mtime_ns, state.st_size
+
+    def written_since(self, job_id: str, stamp: Stamp) -> Record | None:
+        return None if self.stamp(job_id) == stamp else self.read(job_id)
 
     def _lock(self, job_id: str) -> FileLock:
         """The system holds it, and frees it when its process dies."""
@@ -79,47 +100,25 @@ class Store:
             yield False
             return
         with held:
-            for path in (self.record_path(job_id), self.weights_path(job_id), self.resume_path(job_id)):
+            record = self.record_path(job_id)
+            for path in (record, arrays_path(record), self.weights_path(job_id), self.resume_path(job_id)):
                 remove_partials(path)
             yield True
 
     def is_claimed(self, job_id: str) -> bool:
         lock = self._lock(job_id)
         try:
-            with suppress(PermissionError):  # another user's folder
-                if Path(lock.lock_file).exists():
-                    lock.acquire()
-                    lock.release()
-        except Timeout:
-            return True
+            if Path(lock.lock_file).exists():
+                with lock:
+                    pass
+        except OSError as error:  # another user's folder, or a read-only disk, unless the lock is held
+            return isinstance(error, Timeout)
         return False
 
-    def write(self, record: Record) -> None:
-        write_atomically(self.record_path(record.job.id), record.model_dump_json().encode())
+    def slurm_tasks(self) -> dict[str, str]:
+        """Slurm's id of each job's latest submission."""
+        paths = sorted((self.folder / "slurm").glob("*.tasks"))
+        return {job_id: task for path in paths for job_id, task in json.loads(path.read_bytes()).items()}
 
-    def write_failure(self, record: Record) -> None:
-        """Never in place of scores, as when lost weights cannot be remade. On a full disk the job stays as not run."""
-        with suppress(OSError, HarnessError):
-            if not self.finished(record.job.id):
-                self.write(record)
-
-    def _read(self, job_id: str) -> Record | None:
-        try:
-            return read_record(self.record_path(job_id))
-        except (FileNotFoundError, DamagedRecordError):
-            return None
-
-    def finished(self, job_id: str) -> Record | None:
-        """The job's record if it succeeded."""
-        record = self._read(job_id)
-        return record if record and not record.error else None
-
-    def stamp(self, job_id: str) -> Stamp:
-        try:
-            state = self.record_path(job_id).stat()
-        except FileNotFoundError:
-            return None
-        return state.st_mtime_ns, state.st_size
-
-    def written_since(self, job_id: str, stamp: Stamp) -> Record | None:
-        return None if self.stamp(job_id) == stamp else self._read(job_id)
+    def note_slurm_tasks(self, tasks: dict[str, str]) -> None:
+        write_atomically(self.folder / "slurm" / f"{time.time_ns()}.tasks", json.dumps(tasks).encode())
