@@ -15,7 +15,7 @@ from harness.settings import assignments
 CHECKPOINT = "checkpoint"  # stands for imported weights among a job's settings and fingerprints, and in `control_of`
 
 _NAMES = {"kind", "method", "control_of", "backbone", "per_point", "preset", "protocol", "dataset", "split", "setting"}
-_CONDITIONS = {"fingerprints", "precision", "deterministic", "machine"}
+_CONDITIONS = {"pretrain_data", "fingerprints", "precision", "deterministic", "machine"}
 
 
 def digest(*values: Any) -> str:
