@@ -1,17 +1,19 @@
-"""Pools the jobs that differ in nothing but their seeds."""
+"""Pools the jobs that differ in nothing but their seeds. Tables and figures both start from these groups."""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from statistics import fmean
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
-from harness.report.loading import Summary
-from harness.report.published import Control, controls
-from harness.report.variants import Label, Place, variant_labels
-from harness.report.words import unique
-from harness.runs.records import Job
+from harness.differences import Difference
+from harness.plugins.published import Published
+from harness.report.loading import published
+from harness.report.variants import Label, variant_labels
+from harness.report.words import counted, grouped, listed, unique
+from harness.runs.job import Job
+from harness.runs.records import Record, Score
 
 DEMO = "demo"
 FOLDS = "folds"
@@ -27,25 +29,87 @@ class Column(NamedTuple):
     metric: str
 
 
-def is_demo(job: Job) -> bool:
-    return job.preset == DEMO or any(name.startswith(f"{DEMO}-") for name in (job.dataset, job.pretrain_data))
+class Scope(NamedTuple):
+    """What all the runs of a section or a figure share."""
 
-
-@dataclass(eq=False, slots=True)
-class Group:
-    records: list[Summary]  # failures included
-    job: Job  # any one of them
     demo: bool
-    control: Control | None
-    spread: str  # what n counts
-    planned_n: int
-    planned_jobs: int
-    failed_jobs: int
-    hardware: str
-    differences: tuple[str, ...]
-    variant: Label = ()
-    aggregates: dict[Reading, "Aggregate"] = field(default_factory=dict)  # in the protocol's order
+    preset: str
+    split: str
 
+    @property
+    def comparable(self) -> bool:
+        """Whether its scores may stand beside a paper's."""
+        return self.split == "test" and not self.demo
+
+
+def seeds_of(record: Record) -> Seeds:
+    return record.job.pretrain_seed, record.job.seed
+
+
+@dataclass(eq=False)
+class Group:
+    """The jobs of one pretraining or evaluation, over all its seeds."""
+
+    records: list[Record]  # in the order of their seeds, failures included
+    published: Published
+    superseded: bool
+    failed_pretrainings: set[int]  # their seeds, which leave no record in an evaluation's own group
+    variant: Label = ()  # what tells it from other runs of its method
+
+    def __post_init__(self) -> None:
+        self.job = job = self.records[0].job
+        self.finished = [record for record in self.records if not record.error]
+        demo = job.preset == DEMO or any(name.startswith(f"{DEMO}-") for name in (job.dataset, job.pretrain_data))
+        self.scope = Scope(demo, job.preset, job.split)
+        plans = grouped((record.job for record in self.records), lambda job: job.pretrain_seed)
+        self.planned_jobs = sum(max(len(own), *(job.planned_seeds for job in own)) for own in plans.values())
+        self.spread, self.planned_n = job.spread, self.planned_jobs  # what n counts, and what it should be
+        if len(plans) > 1:
+            self.spread, self.planned_n = PRETRAINING_RUNS, len(plans.keys() | self.failed_pretrainings)
+        self.failed_jobs = len(self.records) - len(self.finished)
+        self.hardware = "; ".join(sorted({record.hardware for record in self.finished}))
+        self.accepted_edits = any(record.accepted_from for record in self.records)
+        self.aggregates: dict[Reading, Aggregate] = {}  # in the protocol's order
+        values: dict[Reading, dict[Seeds, float]] = defaultdict(dict)
+        examples = {}
+        for record in self.finished:
+            for score in record.scores:
+                examples[reading := (score.setting, score.metric, score.selection)] = score
+                values[reading][seeds_of(record)] = score.value
+        for reading, score in examples.items():
+            self.add(score, values[reading])
+
+    def add(self, score: Score, values: dict[Seeds, float]) -> None:
+        self.aggregates[score.setting, score.metric, score.selection] = Aggregate(self, score, values)
+
+    def independent(self, values: Mapping[Seeds, Any]) -> list[Any]:
+        """A value for each seed or, with several pretrainings, each one's mean, as its seeds share its luck."""
+        if self.spread != PRETRAINING_RUNS:
+            return list(values.values())
+        runs = grouped(values, lambda seeds: seeds[0]).values()
+        return [sum(values[seeds] for seeds in run) / len(run) for run in runs]
+
+    def count(self, n: int) -> str:
+        """Such as `10 folds`, or `7/10 seeds`."""
+        spread = self.spread if self.job.protocol else PRETRAINING_RUNS
+        return f"{n}/{counted(self.planned_n, spread)}" if n < self.planned_n else counted(n, spread)
+
+    def name(self, stated: Collection[str] = ()) -> str:
+        """The method, and what tells this run of it from others but for what is `stated` in a heading."""
+        variant = listed(*(part for part in self.variant if part not in stated))
+        return f"{self.job.method} ({variant})" if variant else self.job.method
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        return unique(each for record in self.records for each in record.job.differences)
+
+    @property
+    def cautions(self) -> list[str]:
+        """What must be said wherever its scores are shown."""
+        overlaps = [str(each) for each in self.differences if each.key == "overlap"]
+        return overlaps + ["kept across edits to its code, by --accept-edits"] * self.accepted_edits
+
+    @cached_property
     def headlines(self) -> list["Aggregate"]:
         """Each setting's first metric, in the reading that ranks it where there is one."""
         firsts: dict[str, Aggregate] = {}
@@ -54,124 +118,59 @@ class Group:
         return [each.read("last") or each for each in firsts.values()]
 
 
-@dataclass(eq=False, slots=True)
 class Aggregate:
-    group: Group
-    setting: str
-    metric: str
-    selection: str
-    position: int  # among its group's
-    values: dict[Seeds, float]
-    n: int
-    mean: float  # NaN where n is 0
-    std: float  # NaN where n is below 2
+    """One score of a group, pooled over its seeds."""
 
-    @property
-    def column(self) -> Column:
-        return Column(self.group.job.dataset, self.setting, self.metric)
+    def __init__(self, group: Group, score: Score, values: dict[Seeds, float]) -> None:
+        self.group, self.score, self.values, self.position = group, score, values, len(group.aggregates)
+        self.setting, self.metric, self.selection = score.setting, score.metric, score.selection
+        self.column = Column(group.job.dataset, score.setting, score.metric)
+        self.sign = {"higher": 1, "lower": -1, None: 0}[score.better]
+        self.runs: list[float] = group.independent(values)
+        self.n = n = len(self.runs)
+        self.mean = sum(self.runs) / n if n else math.nan
+        self.std = math.dist(self.runs, [self.mean] * n) / math.sqrt(n - 1) if n > 1 else math.nan
 
     def read(self, selection: str) -> "Aggregate | None":
         return self.group.aggregates.get((self.setting, self.metric, selection))
 
     def selection_gain(self) -> float | None:
-        """What choosing on the test set added to this reading."""
+        """What choosing on the scored shapes added to this reading."""
         last = self.read("last")
         return self.mean - last.mean if last and last is not self and self.n else None
 
 
-def pool(records: Sequence[Summary]) -> list[Group]:
-    """The groups of evaluations, in the order of the report's rows."""
-    members: dict[str, list[Summary]] = defaultdict(list)
-    for record in records:
-        if record.job.protocol:
-            members[record.job.group].append(record)
-    lost, control_of = _failed_pretrainings(records), controls({record.job.method for record in records})
-    groups = [_group(each, lost[each[0].job.id], control_of.get(each[0].job.method)) for each in members.values()]
-    _keep_failures_in_their_tables(groups)
-    _label_variants(groups)
-    return sorted(groups, key=_row_order)
+def aggregates_of(groups: Sequence[Group]) -> Iterator[Aggregate]:
+    return (each for group in groups for each in group.aggregates.values())
 
 
-def _failed_pretrainings(records: Sequence[Summary]) -> dict[str, set[int]]:
-    """By job id, the seeds on which its pretraining failed. They leave no record in the job's own group."""
+def pool(records: Sequence[Record], superseded: Collection[str] = (), failed_rows: bool = False) -> list[Group]:
+    """The groups, in the order of the report's rows. One whose every job failed is kept only for `failed_rows`."""
     jobs = {record.job.id: record.job for record in records}
-    failed = defaultdict(set)
-    for record in records:
-        if record.error and not record.job.protocol:
-            failed[record.job.group].add(record.job.pretrain_seed)
-    seeds = {}
-    for job_id, job in jobs.items():
-        visited = {job_id}
-        while job.parent in jobs and job.parent not in visited:
-            visited.add(job.parent)
-            job = jobs[job.parent]
-        seeds[job_id] = failed[job.group]
-    return seeds
-
-
-def _group(records: list[Summary], failed_pretrainings: set[int], control: Control | None) -> Group:
-    records.sort(key=lambda record: (record.job.pretrain_seed, record.job.seed))
-    job = records[0].job
-    plans = defaultdict(list)
-    values: dict[Reading, dict[Seeds, float]] = defaultdict(dict)
-    for record in records:
-        plans[record.job.pretrain_seed].append(record.job.planned_seeds)
-        seeds = record.job.pretrain_seed, record.job.seed
-        for score in () if record.error else record.outcome.scores:
-            values[score.setting, score.metric, score.selection][seeds] = score.value
-    planned_jobs = sum(max(len(planned), *planned) for planned in plans.values())
-    group = Group(
-        records,
-        job,
-        demo=is_demo(job),
-        control=control,
-        spread=PRETRAINING_RUNS if len(plans) > 1 else job.spread,
-        planned_n=len(plans.keys() | failed_pretrainings) if len(plans) > 1 else planned_jobs,
-        planned_jobs=planned_jobs,
-        failed_jobs=sum(bool(record.error) for record in records),
-        hardware="; ".join(sorted({record.hardware for record in records if not record.error})),
-        differences=tuple(unique(text for record in records for text in record.job.differences)),
+    failed = grouped((record.job for record in records if record.error), lambda job: job.group)
+    figures_of, groups = cache(published), []
+    for name, members in grouped(sorted(records, key=seeds_of), lambda record: record.job.group).items():
+        lost = {job.pretrain_seed for job in failed.get(_origin(members[0].job, jobs).group, ())}
+        figures = figures_of(members[0].job.method, members[0].path.parent.parent)
+        groups.append(Group(members, figures, name in superseded, lost))
+    for task in grouped(groups, lambda group: (group.job.stage, group.job.dataset, group.job.setting)).values():
+        for group in (group for group in task if failed_rows and not group.finished):
+            for each in list(aggregates_of(task)):  # it takes its neighbours' columns
+                group.add(each.score, {})
+    groups = [group for group in groups if group.finished or group.aggregates]
+    for family in grouped(groups, lambda g: (g.scope, g.job.method, g.job.backbone, g.job.stage)).values():
+        places = {group: {each.column[:2] for each in group.aggregates.values()} or {("", "")} for group in family}
+        for group, label in variant_labels(places).items():
+            group.variant = label
+    return sorted(
+        groups,
+        key=lambda g: (g.scope, g.job.stage, g.job.backbone, g.job.method, g.variant, g.job.dataset, g.job.group),
     )
-    for reading, by_seeds in values.items():
-        _add(group, reading, by_seeds)
-    return group
 
 
-def _add(group: Group, reading: Reading, values: dict[Seeds, float]) -> None:
-    runs = list(values.values())
-    if group.spread == PRETRAINING_RUNS:  # seeds of one pretraining are not independent evidence
-        pretrainings = unique(pretraining for pretraining, _ in values)
-        runs = [fmean(value for (own, _), value in values.items() if own == each) for each in pretrainings]
-    n = len(runs)
-    mean = sum(runs) / n if n else math.nan
-    std = math.dist(runs, [mean] * n) / math.sqrt(n - 1) if n > 1 else math.nan
-    group.aggregates[reading] = Aggregate(group, *reading, len(group.aggregates), values, n, mean, std)
-
-
-def _keep_failures_in_their_tables(groups: Sequence[Group]) -> None:
-    """A group whose every job failed takes the readings of its neighbours."""
-    readings: dict[tuple[str | None, str, str], dict[Reading, None]] = defaultdict(dict)
-    for group in groups:
-        readings[group.job.protocol, group.job.dataset, group.job.setting] |= dict.fromkeys(group.aggregates)
-    for group in [group for group in groups if not group.aggregates]:
-        for reading in readings[group.job.protocol, group.job.dataset, group.job.setting]:
-            _add(group, reading, {})
-
-
-def _label_variants(groups: Sequence[Group]) -> None:
-    families = defaultdict(list)
-    for group in groups:
-        families[group.job.method, group.job.backbone, group.job.preset, group.job.protocol, group.demo].append(group)
-    for family in families.values():
-        records = {group.job.group: group.records[0] for group in family}
-        places: dict[str, set[Place]] = {
-            group.job.group: {(group.job.dataset, setting) for setting, _, _ in group.aggregates} for group in family
-        }
-        labels = variant_labels(records, places, control=family[0].control is not None)
-        for group in family:
-            group.variant = labels[group.job.group]
-
-
-def _row_order(group: Group) -> tuple[object, ...]:
-    job = group.job
-    return (group.demo, job.preset, job.protocol, job.backbone, job.method, group.variant, job.dataset, job.group)
+def _origin(job: Job, jobs: Mapping[str, Job]) -> Job:
+    """The pretraining or import that a job descends from, as far as the records go."""
+    visited = {job.id}
+    while job.parent and job.parent in jobs and job.parent not in visited:
+        visited.add((job := jobs[job.parent]).id)
+    return job

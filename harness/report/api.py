@@ -1,25 +1,19 @@
 """Results as data frames and as files. Each function takes one results folder, or several to merge."""
 
 import gc
-import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 
-from harness.errors import HarnessError
-from harness.files import write_atomically
-from harness.report.document import Report, read_report
-from harness.report.frames import run_frame
-from harness.report.gallery import FOLDER, SUFFIXES, draw_gallery, picture_files
+from harness.report.document import Folders, Names, Report, read_report
+from harness.report.folder import FIGURES, write_folder
+from harness.report.frames import render_csv, run_frame, score_frame
 from harness.report.outputs.html import render_html
 from harness.report.outputs.latex import render_latex
 from harness.report.outputs.markdown import render_markdown
-from harness.report.outputs.spreadsheet import render_csv
-
-Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 @contextmanager
@@ -34,53 +28,49 @@ def uncollected() -> Iterator[None]:
             gc.enable()
 
 
-def scores(results: Folders = "results") -> pd.DataFrame:
+def scores(results: Folders = "results", *, all: bool = False, method: Names = (), tag: Names = ()) -> pd.DataFrame:
     """The rows of scores.csv: one per aggregate, with its tests, and the paper's figure where one matches."""
     with uncollected():
-        return _read(results).own.scores
+        return score_frame(_read(results, all, method, tag).own.analyses)
 
 
-def runs(results: Folders = "results") -> pd.DataFrame:
+def runs(results: Folders = "results", *, all: bool = False, method: Names = (), tag: Names = ()) -> pd.DataFrame:
     """One row per score of each job that succeeded."""
-    return run_frame(_read(results).own.records)
+    return run_frame(_read(results, all, method, tag).own.loaded.records)
 
 
-def write_report(results: Folders = "results", figures: bool = True) -> list[Path]:
+def write_report(
+    results: Folders = "results", figures: bool = True, *, all: bool = False, method: Names = (), tag: Names = ()
+) -> list[Path]:
     """Writes report.html, report.md, tables.tex, scores.csv and `figures/` to `report/` in the first folder.
 
-    Returns the paths of those that it wrote.
+    Returns their paths. `all` adds superseded and failed rows; `method` and `tag` choose runs.
     """
-    return write_files(_read(results), figures)
+    return write_files(_read(results, all, method, tag), figures)
 
 
-def write_files(report: Report, figures: bool, warn: Callable[[str], None] = warnings.warn) -> list[Path]:
-    """`warn` is told of each figure that cannot be drawn."""
+def write_files(report: Report, figures: bool) -> list[Path]:
     report.require_content()
-    folder, gallery = report.output_folder, draw_gallery(report, warn) if figures else {}
+    # Drawing is slow, so the reference figures, which ship ready made, give way to the user's own.
+    part, place = (report.own, FIGURES) if report.own.groups else (report.reference, f"{FIGURES}/reference")
+    if figures:
+        from harness.report.figures import draw  # seaborn takes a second to import
+
+        part.pictures = {f"{place}/{drawn.name}": drawn for drawn in draw(part.groups)}
     with uncollected():
         documents = {
-            folder / "report.html": render_html(report, gallery).encode(),
-            folder / "report.md": render_markdown(report, gallery).encode(),
-            folder / "tables.tex": render_latex(report).encode(),
-            folder / "scores.csv": render_csv(report.own.scores).encode(),
+            "report.html": render_html(report).encode(),
+            "report.md": render_markdown(report).encode(),
+            "tables.tex": render_latex(report).encode(),
+            "scores.csv": render_csv(score_frame(report.own.analyses)).encode(),
         }
-    pictures = {folder / name: content for name, content in picture_files(gallery)}
-    try:
-        for path, content in (pictures | documents).items():
-            write_atomically(path, content)
-        for path in (folder / FOLDER).rglob("*") if figures else ():
-            if path.suffix in SUFFIXES and path not in pictures:
-                path.unlink()
-    except OSError as error:
-        raise HarnessError(
-            f"Cannot write to {folder}: {error.strerror}. Give a writable folder as the first --results."
-        ) from error
-    return [*documents, folder / FOLDER] if pictures else list(documents)
+    pictures = {stem + suffix: data for stem, drawn in part.pictures.items() for suffix, data in drawn.files.items()}
+    write_folder(report.output_folder, pictures | documents, figures)
+    return [report.output_folder / name for name in [*documents, *[FIGURES] * bool(pictures)]]
 
 
-def _read(results: Folders) -> Report:
-    folders = [results] if isinstance(results, str | os.PathLike) else results
-    report = read_report([Path(folder) for folder in folders])
+def _read(results: Folders, all: bool, method: Names, tag: Names) -> Report:
+    report = read_report(results, all, method, tag)
     for reason in report.skipped:
         warnings.warn(f"Skipped a record: {reason}", stacklevel=3)
     return report

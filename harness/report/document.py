@@ -1,30 +1,36 @@
 """Everything that a report says, before it is given a format."""
 
+import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from harness.errors import HarnessError
+from harness.errors import HarnessError, unknown
 from harness.report import verdicts
 from harness.report.aggregates import pool
 from harness.report.analysis import Analysis, analyse
 from harness.report.findings import Finding, contests, reproductions
-from harness.report.frames import score_frame
-from harness.report.loading import Summary, load
+from harness.report.loading import Loaded, load
 from harness.report.tables.leaderboards import further_tables, main_tables
 from harness.report.tables.model import Table
 from harness.report.tables.printed import printed_tables
-from harness.report.tables.sweeps import grid_table, study_table
-from harness.report.words import listed, unique
+from harness.report.tables.sweeps import sweep_table
+from harness.report.words import counted, listed, unique
+
+if TYPE_CHECKING:
+    from harness.report.figures import Drawn
+
+Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Names = str | Iterable[str]  # text is split at commas
 
 WHAT_TO_RUN = "To get some, run: python -m harness run --method point-jepa --protocol all"
 OWN_TITLE = "Results"
 REFERENCE_TITLE = "Reference results, shipped with pointssl-bench"
 DEMO_WARNING = ": a demonstration, not comparable with any paper"
+VALIDATION_WARNING = ", on validation shapes (for choosing; these are not test scores)"
 LEGEND = {
     "last": "The last epoch, or the mean voting round, in percent unless the metric names a unit. Ranks go by it.",
     "best": "The best epoch or round on the test set, as the papers choose; in brackets, what that choice added.",
@@ -45,7 +51,7 @@ class Chapter:
 
 @dataclass(frozen=True)
 class Section:
-    """Of one preset."""
+    """The tables and findings of one preset and split."""
 
     title: str
     answers: dict[str, list[Finding]]  # by question
@@ -53,7 +59,7 @@ class Section:
 
 
 def _section(analysis: Analysis) -> Section:
-    sweeps = [*map(study_table, analysis.studies), *(grid_table(grid) for grid in analysis.grids if grid.rankings)]
+    sweeps = [sweep_table(sweep, checks) for sweep, checks in analysis.ablation_checks.items()]
     chapters = [
         Chapter("Leaderboards", list(main_tables(analysis))),
         Chapter("In the papers' tables", printed_tables(analysis), files_only=True),
@@ -61,27 +67,29 @@ def _section(analysis: Analysis) -> Section:
         Chapter("Pairs and other metrics", list(further_tables(analysis)), files_only=True, folded=True),
     ]
     answers = {"Did it reproduce?": reproductions(analysis), "Which is better?": contests(analysis)}
+    demo, preset, split = analysis.scope
     return Section(
-        f"Preset {analysis.preset}{DEMO_WARNING if analysis.demo else ''}",
+        f"Preset {preset}{VALIDATION_WARNING * (split == 'val')}{DEMO_WARNING * demo}",
         {question: findings for question, findings in answers.items() if findings},
         [chapter for chapter in chapters if chapter.tables],
     )
 
 
-@dataclass(frozen=True)
 class Results:
     """Records that may be pooled and compared with each other."""
 
-    title: str
-    records: list[Summary]
+    def __init__(self, title: str, loaded: Loaded, failed_rows: bool) -> None:
+        self.title, self.loaded = title, loaded
+        self.groups = pool(loaded.records, loaded.superseded, failed_rows)
+        self.pictures: dict[str, Drawn] = {}  # by their files' stems, once they are drawn
+        self.left_out = (
+            f"Left out: {counted(loaded.left_out, 'rows')} of superseded code or defaults. `report --all` adds them."
+            * bool(loaded.left_out)
+        )
 
     @cached_property
     def analyses(self) -> list[Analysis]:
-        return analyse(pool(self.records))
-
-    @cached_property
-    def scores(self) -> pd.DataFrame:
-        return score_frame(self.analyses)
+        return analyse(self.groups)
 
     @cached_property
     def sections(self) -> list[Section]:
@@ -91,10 +99,8 @@ class Results:
     def failures(self) -> list[str]:
         """Jobs that failed alike share an entry."""
         alike = defaultdict(set)
-        for job, error in ((record.job, record.error) for record in self.records if record.error):
-            names = listed(
-                job.method, job.backbone, job.preset, job.protocol or "pretraining", job.dataset, job.setting
-            )
+        for job, error in ((record.job, record.error) for record in self.loaded.records if record.error):
+            names = listed(job.method, job.backbone, job.preset, job.stage, job.dataset, job.setting)
             alike[names, error.strip()].add(job.seed)
         return [
             f"{names}, seed{'s' * (len(seeds) > 1)} {listed(*map(str, sorted(seeds)))}: {error}"
@@ -112,7 +118,10 @@ class Report:
     folders: list[Path]
     own: Results
     reference: Results
-    skipped: list[str]
+
+    @property
+    def skipped(self) -> list[str]:
+        return self.own.loaded.skipped + self.reference.loaded.skipped
 
     @property
     def output_folder(self) -> Path:
@@ -140,7 +149,12 @@ class Report:
             raise HarnessError(self.no_scores)
 
 
-def read_report(folders: Sequence[Path]) -> Report:
+def _names(names: Names) -> list[str]:
+    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
+
+
+def read_report(results: Folders, all: bool = False, method: Names = (), tag: Names = ()) -> Report:
+    folders = [Path(each).expanduser() for each in ([results] if isinstance(results, str | os.PathLike) else results)]
     if not folders:
         raise HarnessError("Name at least one results folder.")
     absent = [folder for folder in folders if not folder.is_dir()]
@@ -148,7 +162,11 @@ def read_report(folders: Sequence[Path]) -> Report:
         raise HarnessError(f"No results: {absent[0]} is not a folder. {WHAT_TO_RUN} (or name another with --results)")
     references = unique((folder / "reference").resolve() for folder in folders)
     distinct = {folder.resolve(): folder for folder in folders}
-    own = load(folder for resolved, folder in distinct.items() if resolved not in references)
-    reference = load(references)
-    parts = Results(OWN_TITLE, own.records), Results(REFERENCE_TITLE, reference.records)
-    return Report(list(folders), *parts, own.skipped + reference.skipped)
+    methods, tags = _names(method), _names(tag)
+    own = load((folder for resolved, folder in distinct.items() if resolved not in references), all, methods, tags)
+    reference = load(references, all, methods, tags)
+    for kind, names in {"method": methods, "tag": tags}.items():
+        present = own.names[kind] | reference.names[kind]
+        if missing := [name for name in names if name not in present]:
+            raise unknown(kind, missing[0], sorted(present) or ["none in these results"])
+    return Report(folders, Results(OWN_TITLE, own, all), Results(REFERENCE_TITLE, reference, all))

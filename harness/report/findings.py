@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 from harness.report.aggregates import Aggregate
 from harness.report.analysis import Analysis
-from harness.report.metrics import direction
 from harness.report.statistics.inference import Comparison
 from harness.report.tables.cells import gap_text
-from harness.report.tables.leaderboards import run_name
 from harness.report.verdicts import REPRODUCED, VERDICTS, Check
-from harness.report.words import counted, listed, unique
+from harness.report.words import counted, listed, some_of, unique
 
 MOST_NAMED = 3  # scores or reasons in one finding
 
@@ -21,19 +19,16 @@ class Finding(NamedTuple):
     answer: str
 
 
-def _some(texts: Sequence[str]) -> str:
-    more = len(texts) - MOST_NAMED
-    return "; ".join([*texts[:MOST_NAMED], *([f"{more} more"] if more > 0 else [])])
-
-
 def _verdicts(checks: dict[Aggregate, Check]) -> Iterator[str]:
     for verdict in VERDICTS:
         if scores := [each for each, check in checks.items() if check.verdict == verdict]:
             names = [f"{listed(each.group.job.protocol, *each.column)} ({gap_text(checks[each])})" for each in scores]
-            yield f"{len(scores)} {verdict}" + ("" if verdict == REPRODUCED else f": {_some(names)}")
+            yield f"{len(scores)} {verdict}" + (
+                "" if verdict == REPRODUCED else f": {some_of(names, '; ', MOST_NAMED)}"
+            )
     if obstacles := [check.obstacles for check in checks.values() if not check.verdict]:
         reasons = [reason for reason, _ in Counter(reason for own in obstacles for reason in own).most_common()]
-        yield f"{len(obstacles)} without a verdict: {_some(reasons)}"
+        yield f"{len(obstacles)} without a verdict: {some_of(reasons, '; ', MOST_NAMED)}"
 
 
 def reproductions(analysis: Analysis) -> list[Finding]:
@@ -41,11 +36,11 @@ def reproductions(analysis: Analysis) -> list[Finding]:
     for group in (group for groups in analysis.main.values() for group in groups):
         for each in group.aggregates.values():
             if each in analysis.checks and "/" not in each.metric:  # a breakdown would outnumber the rest
-                by_run[f"{run_name(group)} on {group.job.backbone}"][each] = analysis.checks[each]
-    for study in analysis.studies:
-        if study.checks:
-            context = f" ({listed(*study.context)})" if study.context else ""
-            by_run[f"Ablation {study.ablation.name}{context}"] |= study.checks
+                by_run[f"{group.name()} on {group.job.backbone}"][each] = analysis.checks[each]
+    for sweep, checks in analysis.ablation_checks.items():
+        if sweep.ablation and checks:
+            context = listed(*sweep.context(sweep.first))
+            by_run[f"Ablation {sweep.ablation.name}" + f" ({context})" * bool(context)] |= checks
     return [Finding(name, ". ".join(_verdicts(checks)) + ".") for name, checks in by_run.items()]
 
 
@@ -63,12 +58,12 @@ def contests(analysis: Analysis) -> list[Finding]:
     leads = defaultdict(list)
     controls = set()
     for block, ranking in analysis.rankings():
-        job = ranking.entries[0].group.job
+        job = ranking.job
         label = listed(job.backbone, job.pretrain_data, *block.label[2:])
-        names = {each: run_name(each.group, block.label) for each in ranking.entries}
-        controls |= {name for each, name in names.items() if each.group.control}
+        names = {each: each.group.name(block.label) for each in ranking.entries}
+        controls |= {name for each, name in names.items() if each.group.job.control}
         for (first, second), comparison in ranking.comparisons.items():
-            side = 1 if direction(first.metric) * comparison.difference > 0 else -1
+            side = 1 if first.sign * comparison.difference > 0 else -1
             leads[label, names[first], names[second]].append((side, comparison))
             leads[label, names[second], names[first]].append((-side, comparison))
 

@@ -1,63 +1,65 @@
-"""Reads the records of one or more results folders."""
+"""Reads results folders: their records, the arrays beside those, and the methods' published figures."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
-
-from harness.errors import HarnessError
-from harness.runs.records import FORMAT_VERSION, Job, Score
-from harness.runs.store import Store, read_record
-
-
-class _Scores(BaseModel):
-    scores: list[Score] = []
-
-
-class Summary(BaseModel):
-    """What tables need of a record. Curves and per-shape results are nearly all of its time and memory."""
-
-    format_version: int
-    job: Job
-    outcome: _Scores = _Scores()
-    error: str | None = None
-    seconds: float
-    finished: str
-    hardware: str
-    path: Path = Path()  # of the record's file, which `load` fills in
+from harness.plugins.discovery import BUILT_IN, name_of
+from harness.plugins.published import Published, claimed_method, read_published
+from harness.runs.records import DamagedRecordError, Outcome, Record, superseded
+from harness.runs.store import Store
 
 
 @dataclass(frozen=True)
 class Loaded:
-    records: list[Summary]  # one per job id, in the order of ids
+    records: list[Record]  # one per job id, in the order of ids
+    superseded: set[str]  # the groups that no longer speak for the code last run
+    left_out: int  # superseded groups of evaluations that `records` lacks
     skipped: list[str]  # why each unreadable file was left out
+    names: dict[str, set[str]]  # every `method` and `tag` that could have been chosen
 
 
-def load(folders: Iterable[Path]) -> Loaded:
-    """A job found in several folders counts once: its first success, or else its first failure."""
-    by_id: dict[str, Summary] = {}
-    skipped = []
-    for folder in folders:
-        for path in Store(folder).record_paths():
-            try:
-                record = _read_summary(path)
-            except (HarnessError, OSError) as error:
-                skipped.append(str(error))
-                continue
-            record.path = path
-            earlier = by_id.get(record.job.id)
-            if earlier is None or (earlier.error and not record.error):
-                by_id[record.job.id] = record
-    return Loaded([by_id[job_id] for job_id in sorted(by_id)], skipped)
+def load(
+    folders: Iterable[Path], all: bool = False, methods: Collection[str] = (), tags: Collection[str] = ()
+) -> Loaded:
+    """The records of the code last run, or `all`. A job in several folders counts once, by its first success."""
+    skipped: list[str] = []
+    found = [record for folder in folders for record in Store(Path(folder)).records(skipped)]
+    old = superseded(record.job for record in found)
+    tagged = {record.job.group for record in found if set(record.job.tags) & set(tags)}
+    by_id: dict[str, Record] = {}
+    for record in sorted(found, key=lambda record: (record.job.id, bool(record.error))):
+        job = record.job
+        is_named = not methods or job.control or job.method in methods or claimed_method(job.method) in methods
+        if is_named and (not tags or job.group in tagged):
+            by_id.setdefault(job.id, record)
+    hidden = set() if all else old
+    left_out = {record.job.group for record in by_id.values() if record.job.protocol} & hidden
+    names = {
+        "method": {name for record in found for name in (record.job.method, claimed_method(record.job.method))},
+        "tag": {tag for record in found for tag in record.job.tags},
+    }
+    shown = [record for record in by_id.values() if record.job.group not in hidden]
+    return Loaded(shown, old, len(left_out), skipped, names)
 
 
-def _read_summary(path: Path) -> Summary:
+def outcome_of(record: Record) -> Outcome:
+    """Its arrays, or none if their file is lost. They are read from a copy, so that 10,000 are never held at once."""
     try:
-        summary = Summary.model_validate_json(path.read_bytes())
-        if summary.format_version <= FORMAT_VERSION:
-            return summary
-    except ValidationError:
-        pass
-    # The full reader says what is wrong with the file.
-    return Summary.model_validate(read_record(path).model_dump())
+        return record.model_copy().outcome
+    except DamagedRecordError as error:
+        warnings.warn(f"Left out of the figures and the tests of shapes: {error}", stacklevel=1)
+        return Outcome()
+
+
+def published(method: str, results: Path | None = None) -> Published:
+    """From `methods/` beside the results folder, or else the copy that `run` stored, or else the built-in file."""
+    method = claimed_method(method)
+
+    def within(folder: Path) -> list[Path]:
+        return [path for path in sorted(folder.glob("*.toml")) if name_of(path) == method]
+
+    paths = [*within(results.resolve().parent / "methods"), Store(results).published_path(method)] if results else []
+    path = next((path for path in [*paths, *within(BUILT_IN["method"])] if path.is_file()), None)
+    return read_published(path, method) if path else Published()

@@ -1,106 +1,100 @@
-"""Short names for things that would otherwise look alike in a table, made of what differs between them."""
+"""Tells runs apart: short labels made of what differs between them, and a colour for each method."""
 
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from harness.report.loading import Summary
-from harness.runs.overrides import spelt
+from harness.plugins.discovery import BUILT_IN, name_of
+from harness.runs.job import Job
+from harness.settings import spelt
+
+if TYPE_CHECKING:
+    from harness.report.aggregates import Group
 
 Key = TypeVar("Key", bound=Hashable)
 Facets = dict[str, str]  # how each property would read in a label, by the property's name
-Describe = Callable[[Summary], Facets]
 Label = tuple[str, ...]
-Place = tuple[str, str]  # a dataset and a setting
 
-HASH_DIGITS_SHOWN = 8
+SUPERSEDED = "superseded"
+GREY = "#6f6f6f"
+# Okabe and Ito's colours without the yellow, then Paul Tol's: apart under every common colour blindness.
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#332288", "#882255", "#999933")
+METHOD_COLOURS = (*PALETTE, "#aa4499", "#117733", "#cc6677", "#44aa99")
+
+
+def method_colours(jobs: Iterable[Job]) -> dict[str, str]:
+    """Controls are grey. Any other method's colour follows from its name, unless another has taken it."""
+    built_in = sorted(name_of(path) for path in BUILT_IN["method"].glob("[!_]*.py"))
+    is_control, colours = {job.method: job.control for job in jobs}, dict[str, str]()
+    for name in sorted(is_control, key=lambda name: (name not in built_in, name)):
+        spare = len(built_in) + zlib.crc32(name.encode()) % max(1, len(METHOD_COLOURS) - len(built_in))
+        start = built_in.index(name) if name in built_in else spare
+        choices = METHOD_COLOURS[start:] + METHOD_COLOURS[:start]
+        colours[name] = GREY if is_control[name] else min(choices, key=list(colours.values()).count)
+    return colours
 
 
 def assignments(values: Mapping[str, Any], prefix: str = "") -> Facets:
     return {f"{prefix}{key}": f"{prefix}{key}={spelt(value)}" for key, value in sorted(values.items())}
 
 
-def _short(version: str) -> str:
-    return version[:HASH_DIGITS_SHOWN] if re.fullmatch("[0-9a-f]+", version) else version
-
-
-def pretraining_set(record: Summary) -> Facets:
-    return {"pretraining set": f"pretrained on {record.job.pretrain_data}"}
-
-
-def _overrides(record: Summary) -> Facets:
-    return assignments(record.job.overrides)
-
-
-def data_versions(record: Summary) -> Facets:
-    return {f"{name} data": f"{name} data {_short(value)}" for name, value in record.job.fingerprints.items()}
-
-
-def code_versions(record: Summary) -> Facets:
-    return {f"{part} code": f"{part} code {_short(value)}" for part, value in record.job.code.items()}
-
-
-def _versions(record: Summary) -> Facets:
-    return data_versions(record) | code_versions(record) | {"precision": record.job.precision}
-
-
-def _settings(record: Summary) -> Facets:
-    parts = record.job.settings.items()
-    return {key: text for part, values in parts for key, text in assignments(values, f"{part}.").items()}
-
-
-def differing(facets: Iterable[Facets]) -> set[str]:
-    pairs = [set(each.items()) for each in facets]
-    return {name for name, _ in set.union(*pairs) - set.intersection(*pairs)}
+def versions(job: Job) -> Facets:
+    """Its data's fingerprints, its code's digests and its precision."""
+    digests = {f"{role} data": value for role, value in job.fingerprints.items()}
+    digests |= {f"{part} code": value for part, value in job.code.items()}
+    short = {
+        name: f"{name} {value[:8] if re.fullmatch('[0-9a-f]+', value) else value}" for name, value in digests.items()
+    }
+    return short | {"precision": job.precision}
 
 
 class Labeller(Generic[Key]):
-    """Lengthens labels until no two things with a place in common share one. A record stands for each thing."""
+    """Lengthens labels until no two things with a place in common, such as a table's column, share one."""
 
-    def __init__(self, records: Mapping[Key, Summary], places: Mapping[Key, Collection[Place]]) -> None:
-        self.records, self.places = records, places
-        self.labels: dict[Key, Label] = dict.fromkeys(records, ())
+    def __init__(self, places: Mapping[Key, Collection[Hashable]]) -> None:
+        self.places = places
+        self.labels: dict[Key, Label] = dict.fromkeys(places, ())
 
-    def _clashes(self) -> list[list[Key]]:
+    def _extend(self, keys: Iterable[Key], describe: Callable[[Key], Facets], rivals: list[list[Key]]) -> None:
+        names = set()
+        for pairs in ([set(describe(key).items()) for key in own] for own in rivals):
+            names |= {name for name, _ in set.union(*pairs) - set.intersection(*pairs)}
+        for key in keys if names else ():
+            self.labels[key] += tuple(text for name, text in describe(key).items() if name in names)
+
+    def state(self, describe: Callable[[Key], Facets]) -> None:
+        """Names all that differs, whether or not anything clashes."""
+        self._extend(self.places, describe, [list(self.places)])
+
+    def separate(self, describe: Callable[[Key], Facets], everyone: bool = False) -> None:
+        """Names what tells clashing things apart. Naming it for `everyone` keeps one run's columns on one row."""
         by_cell = defaultdict(list)
         for key, label in self.labels.items():
             for place in self.places[key]:
                 by_cell[label, place].append(key)
-        return [keys for keys in by_cell.values() if len(keys) > 1]
-
-    def _extend(self, keys: Iterable[Key], describe: Describe, names: set[str]) -> None:
-        for key in keys if names else ():
-            self.labels[key] += tuple(text for name, text in describe(self.records[key]).items() if name in names)
-
-    def state(self, describe: Describe) -> None:
-        """Names all that differs, whether or not anything clashes."""
-        self._extend(self.records, describe, differing(map(describe, self.records.values())))
-
-    def separate(self, describe: Describe, everyone: bool = False) -> set[str]:
-        """Names what tells clashing things apart. Naming it for `everyone` keeps one run's columns on one row."""
-        clashes = self._clashes()
-        names = {name for keys in clashes for name in differing(describe(self.records[key]) for key in keys)}
-        self._extend(self.records if everyone else {key for keys in clashes for key in keys}, describe, names)
-        return names
+        clashes = [keys for keys in by_cell.values() if len(keys) > 1]
+        self._extend(self.places if everyone else {key for keys in clashes for key in keys}, describe, clashes)
 
 
-def variant_labels(
-    records: Mapping[str, Summary], places: Mapping[str, Collection[Place]], control: bool = False
-) -> dict[str, Label]:
-    """For each group of one method, backbone, preset and protocol; empty where none is needed."""
-    labeller = Labeller(records, places)
-    if not control:
-        labeller.state(pretraining_set)
-    labeller.state(_overrides)
-    if control:  # it takes its BatchNorm statistics from whichever set is scored, and stays one row
-        labeller.separate(lambda record: {"statistics": f"statistics of {record.job.pretrain_data}"})
-    if "method code" in labeller.separate(_versions, everyone=True):
-        last = max(record.finished for record in records.values())
-        if len(newest := {r.job.code.get("method") for r in records.values() if r.finished == last}) == 1:
-            for group, record in records.items():
-                labeller.labels[group] += ("newest",) if record.job.code.get("method") in newest else ()
-    labeller.separate(_settings)
-    labeller.separate(lambda record: {"hardware": record.hardware})
-    labeller.separate(lambda record: {"group": f"group {record.job.group}"})
+def variant_labels(places: Mapping["Group", Collection[Hashable]]) -> dict["Group", Label]:
+    """A label for each group of one method, backbone, preset and protocol; empty where none is needed."""
+
+    def settings(group: "Group") -> Facets:
+        parts = group.job.settings.items()
+        return {key: text for part, values in parts for key, text in assignments(values, f"{part}.").items()}
+
+    labeller = Labeller(places)
+    for group in places:
+        like = group.job.control_of
+        labeller.labels[group] = (f"like {like}",) * bool(like) + (SUPERSEDED,) * group.superseded
+    labeller.state(lambda group: {} if group.job.control else {"set": f"pretrained on {group.job.pretrain_data}"})
+    labeller.state(lambda group: assignments(group.job.overrides))
+    # A control takes its BatchNorm statistics from whichever set is scored, and stays one row.
+    labeller.separate(lambda group: {"set": f"statistics of {group.job.pretrain_data}"})
+    labeller.separate(lambda group: versions(group.job), everyone=True)
+    labeller.separate(settings)
+    labeller.separate(lambda group: {"machine": group.job.machine or group.hardware})
+    labeller.separate(lambda group: {"group": f"group {group.job.group}"})
     return labeller.labels

@@ -1,10 +1,12 @@
 """Small helpers for the report's text."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 
@@ -12,6 +14,14 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 def natural_order(text: str) -> list[Any]:
     """Sorts `5%` before `10%`, and `0.15` before `0.2`."""
     return [float(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+(?:\.\d+)?)", text))]
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K], ordered: bool = False) -> dict[K, list[T]]:
+    """The items by their keys, which come as they first appear, or `ordered` naturally."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(sorted(groups.items(), key=lambda item: natural_order(str(item[0]))) if ordered else groups)
 
 
 def unique(values: Iterable[T]) -> list[T]:
@@ -24,6 +34,11 @@ def counted(n: int, plural: str) -> str:
 
 def listed(*parts: str | None) -> str:
     return ", ".join(filter(None, parts))
+
+
+def some_of(items: Iterable[str], separator: str = ", ", most: int = 6) -> str:
+    items = unique(items)
+    return separator.join(items[:most] + [f"and {len(items) - most} more"] * (len(items) > most))
 
 
 def one_line(text: str) -> str:

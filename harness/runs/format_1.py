@@ -2,10 +2,13 @@
 
 import re
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from harness.differences import Difference
-from harness.runs.job import CHECKPOINT
+from harness.plugins.discovery import BUILT_IN
+from harness.plugins.published import Ablation, read_published
+from harness.runs.job import CHECKPOINT, SweepRow
 from harness.runs.metrics import Metric, usual_metric
 
 # Each sentence that format 1 wrote, with its key and value. Any other is its own key.
@@ -39,6 +42,25 @@ def _score(score: dict[str, Any]) -> dict[str, Any]:
     return score | (metric if metric.better else Metric("higher", "%"))._asdict()  # as format 1 defined them
 
 
+@cache
+def _ablations(method: str) -> tuple[Ablation, ...]:
+    path = BUILT_IN["method"] / f"{method.replace('-', '_')}.toml"
+    return read_published(path, method).ablations if path.is_file() else ()
+
+
+def _sweeps(job: dict[str, Any]) -> list[SweepRow]:
+    """Format 1 named no sweeps, so a job is taken for each row of a built-in ablation whose settings it has."""
+    settings, changed = job["settings"].get("method", {}), job.get("overrides", {}).keys()
+    return [
+        SweepRow("ablation", table.name, row.label)
+        for table in _ablations(job["method"])
+        for row in table.rows
+        if job.get("protocol") == table.protocol
+        and row.settings.items() <= settings.items()
+        and not (table.keys - row.settings.keys()) & changed
+    ]
+
+
 def upgraded(record: dict[str, Any]) -> dict[str, Any]:
     """The fields of today's record. The file stays as it is, and holds the arrays."""
     job, outcome = record["job"], record.get("outcome", {})
@@ -57,6 +79,7 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
         "machine": record["hardware"] if protocol == "timing" else "",
         "fingerprints": fingerprints,
         "differences": differences,
+        "sweeps": _sweeps(job),
         "requested": datetime.fromisoformat(record["finished"]).timestamp(),
     }
     summary = {name: outcome[name] for name in ("details", "timed_on") if name in outcome}

@@ -1,12 +1,13 @@
 import random
+import shutil
 import time
 
 import pytest
 
 from harness.cli.report import report
 from harness.report.api import runs
-from harness.runs.store import Store
-from tests.report.made_up import every_protocol
+from harness.runs.job import SweepRow
+from tests.report.made_up import every_protocol, save
 
 pytestmark = pytest.mark.speed
 
@@ -20,7 +21,7 @@ def of_method(index):
 
 
 def of_variant(index):
-    return {"overrides": {"k": index}, "differences": [f"k={index}"]}
+    return {"overrides": {"k": index}, "differences": [f"k={index}"], "sweeps": [SweepRow("grid", "k", f"k={index}")]}
 
 
 @pytest.fixture(
@@ -37,19 +38,16 @@ def results(tmp_path, request):
     records = every_protocol(n=seeds, method="untrained") + every_protocol(n=seeds)
     while len(records) < RECORDS:
         records += every_protocol(n=seeds, **job(len(records)))
-    store = Store(tmp_path)
-    (tmp_path / "records").mkdir()
+    settings = {part: {f"key_{i}": i for i in range(20)} for part in ("method", "backbone", "protocol")}
     for record in records[:RECORDS]:
-        record.job.settings = {part: {f"key_{i}": i for i in range(20)} for part in ("method", "backbone", "protocol")}
+        record.job = record.job.replace(settings=settings)
         record.outcome.curves, record.outcome.per_shape = curves, {"labels": labels}
-        for score in record.outcome.scores:
+        for score in record.scores:
             score.value += draw.random()
             own = draw.choice(ious if "miou" in score.metric else predictions)
             record.outcome.per_shape[f"{score.setting}/{score.selection}"] = own
-        store.record_path(record.job.id).write_text(record.model_dump_json())
-    yield tmp_path
-    for path in store.record_paths():
-        path.unlink()
+    yield save(tmp_path, records[:RECORDS])
+    shutil.rmtree(tmp_path / "records")
 
 
 @pytest.mark.benchmark(timer=time.process_time)

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from harness import discovery
+from harness.plugins import discovery
 
 
 @pytest.fixture(autouse=True)
@@ -26,8 +26,8 @@ def drawn(monkeypatch):
 
     imsave(png := io.BytesIO(), [[0, 1, 2]], format="png")
 
-    def draw(records, *_):
-        names = sorted({record.job.method for record in records})
-        return [figures.Drawn(name, f"Of {name}", "A <caption>.", None, b"%PDF", png.getvalue()) for name in names]
+    def draw(groups):
+        files = {".pdf": b"%PDF", ".png": png.getvalue()}
+        return [figures.Drawn(name, f"Of {name}", "A <caption>.", files) for name in {g.job.method for g in groups}]
 
     monkeypatch.setattr(figures, "draw", draw)

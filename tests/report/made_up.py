@@ -1,14 +1,19 @@
 """Records with made-up scores, shaped like those of real runs."""
 
+import gzip
 import hashlib
 import random
+import re
 
 import numpy as np
 
-from harness.ablations import ablations
-from harness.runs.overrides import describe_changes
-from harness.runs.records import Job, Outcome, Record, Score
+from harness.differences import Difference
+from harness.plugins.published import ablations
+from harness.runs.job import Job, SweepRow
+from harness.runs.metrics import usual_metric
+from harness.runs.records import ARRAYS, Outcome, Record, Score, arrays_path
 from harness.runs.store import Store
+from harness.settings import assignments
 
 BOTH = ("best", "last")
 CLASSIFICATION = ("accuracy", "class_accuracy")
@@ -33,34 +38,45 @@ def _hash(*parts):
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def record(scores=90.0, *, seed=0, pretrain_seed=0, planned_seeds=1, error=None, hardware="CPU", shapes=None, **job):
-    """`scores` is an SVM accuracy, or values by (setting, metric, selection)."""
+def record(scores=90.0, *, seed=0, pretrain_seed=0, error=None, hardware="CPU", shapes=None, metric=None, **job):
+    """`scores` is an SVM accuracy, or values by (setting, metric, selection). A difference may be `KEY=VALUE`."""
     fields = {
         "method": "point-jepa",
+        "control": job.get("method") == "untrained",
+        "kind": "evaluate" if job.get("protocol", True) else "pretrain",
         "backbone": "transformer",
         "preset": "paper",
         "pretrain_data": "shapenet55",
         "protocol": "linear-probe",
         "dataset": "modelnet40",
-        "settings": {},
         "code": {"method": "1"},
-        "precision": "fp32",
+        "precision": "float32",
         "fingerprints": {},
     } | job
-    fields.setdefault("group", _hash(sorted(fields.items())))
+    fields["settings"] = {"backbone": {}} | job.get("settings", {})
+    texts = job.get("differences", ())
+    fields["differences"] = [_difference(each) for each in texts]
+    outside_the_id = {"sweeps", "tags", "requested", "planned_seeds", "parent"}
+    fields.setdefault("group", _hash(sorted(item for item in fields.items() if item[0] not in outside_the_id)))
     if not isinstance(scores, dict):
         scores = {("svm", "accuracy", "last"): scores}
-    readings = [Score(setting=s, metric=m, selection=rule, value=value) for (s, m, rule), value in scores.items()]
+    readings = [
+        Score(setting=setting, metric=name, selection=rule, value=value, **(metric or usual_metric(name))._asdict())
+        for (setting, name, rule), value in scores.items()
+        if not error
+    ]
     seeds = {"seed": seed, "pretrain_seed": pretrain_seed}
-    return Record(
-        job=Job(id=_hash(fields["group"], seeds), planned_seeds=planned_seeds, **seeds, **fields),
-        outcome=Outcome(scores=[] if error else readings, per_shape=shapes or {}),
-        error=error,
-        seconds=1.0,
-        finished="2025-01-01T00:00:00Z",
-        hardware=hardware,
-        versions={},
-    )
+    job = Job(id=_hash(fields["group"], seeds), **seeds, **fields)
+    facts = {"seconds": 1.0, "finished": "2025-01-01T00:00:00Z", "hardware": hardware, "versions": {}}
+    made = Record(job=job, scores=readings, error=error, **facts)
+    made.outcome = Outcome(per_shape=shapes or {})
+    return made
+
+
+def _difference(text):
+    if isinstance(text, Difference) or not re.fullmatch(r"[\w.-]+=\S+", text):
+        return Difference(text) if isinstance(text, str) else text
+    return Difference(*text.split("=", 1))
 
 
 def seeds(values, **job):
@@ -80,7 +96,9 @@ def probe(correct, **job):
 def noisy_probe(accuracy, n=5, **job):
     """On 1,000 shapes that are as hard for one method as for another."""
     hardness = np.random.default_rng(0).permutation(np.linspace(0, 100, 1000))
-    noise = np.random.default_rng(int(_hash(sorted(job.items())), 16)).normal(0, 2, (n, 1000))
+    noise = np.random.default_rng(int(_hash(sorted(item for item in job.items() if item[0] != "sweeps")), 16)).normal(
+        0, 2, (n, 1000)
+    )
     return probe(hardness + noise < accuracy, **job)
 
 
@@ -104,7 +122,7 @@ def variant(accuracy, changes, method="point-jepa", n=3, **job):
     defaults = DEFAULTS.get(method, {})
     overrides = {key: value for key, value in sorted(changes.items()) if defaults.get(key) != value}
     settings = {"method": defaults | overrides}
-    differences = [*job.pop("differences", ()), *describe_changes(overrides)]
+    differences = [*job.pop("differences", ()), *assignments(overrides)]
     return noisy_probe(
         accuracy, n, method=method, settings=settings, overrides=overrides, differences=differences, **job
     )
@@ -115,13 +133,25 @@ def sweep(name, changes=None, **job):
     ablation = ablations()[name]
     job = {"method": ablation.method, "backbone": ablation.backbone} | job
     job.setdefault("pretrain_data", "modelnet40" if ablation.method == "point-jem" else "shapenet55")
-    return [each for row in ablation.rows for each in variant(row.mean, row.settings | (changes or {}), **job)]
+    rows = [(row, [SweepRow("ablation", name, row.label)]) for row in ablation.rows]
+    return [each for row, at in rows for each in variant(row.mean, row.settings | (changes or {}), sweeps=at, **job)]
+
+
+def grid_point(accuracy, point, **job):
+    """The records of one point of `sweep --grid`."""
+    return variant(accuracy, point, sweeps=[SweepRow("grid", ",".join(point), " ".join(assignments(point)))], **job)
 
 
 def save(folder, records):
+    """As `run` does, it adds to the sweeps of a job that is already there. It skips the slow, safe writes."""
+    store = Store(folder)
     (folder / "records").mkdir(parents=True, exist_ok=True)
     for each in records:
-        Store(folder).record_path(each.job.id).write_text(each.model_dump_json(), encoding="utf-8")
+        if each.job.sweeps and (earlier := store.read(each.job.id)):
+            each.job = each.job.replace(sweeps=[*earlier.job.sweeps, *each.job.sweeps])
+        path = store.record_path(each.job.id)
+        path.write_text(each.model_dump_json(), encoding="utf-8")
+        arrays_path(path).write_bytes(gzip.compress(each.outcome.model_dump_json(include=ARRAYS).encode(), 1))
     return folder
 
 

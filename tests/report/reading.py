@@ -11,11 +11,11 @@ from harness.cli.report import report
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 
-def printed(*folders, figures=False):
+def printed(*folders, figures=False, options=()):
     app = typer.Typer()
     app.command()(report)
     arguments = [part for folder in folders for part in ("--results", str(folder))]
-    arguments += [] if figures else ["--no-figures"]
+    arguments += [*options, "--figures" if figures else "--no-figures"]
     return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout.partition("Written to")[0]
 
 
@@ -29,9 +29,9 @@ def plain_texts(source):
     return ["".join(child.content for child in children if child.type == "text") for children in inlines]
 
 
-def tables(folder):
+def tables(folder, *options):
     """Writes the report. By title, each table of report.md as its rows of cells, and its whole text."""
-    printed(folder)
+    printed(folder, options=options)
     found = {}
     for title, body in re.findall(r"^#### (.*)\n((?:(?!#).*\n)*)", markdown(folder), re.MULTILINE):
         lines = [line.replace("\\", "") for line in body.splitlines() if line.startswith("|") and "---" not in line]

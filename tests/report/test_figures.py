@@ -1,5 +1,4 @@
 import io
-import json
 import re
 import subprocess
 import sys
@@ -10,11 +9,16 @@ import numpy as np
 import pytest
 from matplotlib.colors import to_hex
 from matplotlib.image import imread
+from pydantic import TypeAdapter
 
-from harness.exhibits import Cloud, Clouds, Heatmap, Scatter
-from harness.report.figures import draw, drawing, plot, spheres, text
-from harness.report.figures.style import GREY, PALETTE, paper_style
+from harness.exhibits import Cloud, Clouds, Exhibit, Heatmap, Scatter
+from harness.report import figures
+from harness.report.aggregates import pool
+from harness.report.figures import draw, plot, spheres, text
+from harness.report.figures.style import paper_style
 from harness.report.loading import load
+from harness.report.variants import GREY, PALETTE
+from harness.runs.records import arrays_path
 from harness.runs.store import Store
 from tests.report.made_up import record, save, seeds
 
@@ -25,18 +29,19 @@ AWKWARD = ["_my_$x^$ & <b>\\alpha", "点云", "W" * 100]
 @pytest.fixture
 def plots(tmp_path, monkeypatch):
     """Figures by name, of the kinds that are named or else of all."""
-    kinds = drawing.KINDS
+    kinds = figures.KINDS
 
-    def of(records, *only, warn=pytest.fail):
-        monkeypatch.setattr(drawing, "KINDS", [getattr(drawing, name) for name in only] or kinds)
-        return {each.name: each for each in plot(load([save(tmp_path, records)]).records, warn)}
+    def of(records, *only, warned="error"):
+        monkeypatch.setattr(figures, "KINDS", [getattr(figures, name) for name in only] or kinds)
+        with warnings.catch_warnings(action=warned):
+            return {each.name: each for each in plot(load([save(tmp_path, records)]).records)}
 
     return of
 
 
 def having(made, **outcome):
     for name, value in outcome.items():
-        setattr(made.outcome, name, value)
+        setattr(made if name == "timed_on" else made.outcome, name, value)
     return made
 
 
@@ -111,12 +116,15 @@ def test_with_several_pretrainings_each_counts_once(plots):
     assert "n = 2 pretraining runs" in drawn.caption
 
 
-def test_failures_are_shown_and_counted(plots):
+def test_failures_are_counted_and_their_rows_shown_only_on_request(tmp_path):
     runs = [*seeds([90.0, 91.0], planned_seeds=3), record(seed=2, planned_seeds=3, error="No memory.")]
-    [drawn] = plots([*runs, record(method="mine", error="Diverged.")], "scores").values()
+    records = load([save(tmp_path, [*runs, record(method="mine", error="Diverged.")])]).records
+    assert rows(plot(records)[0].figure) == ["point-jepa"]
+    with paper_style():
+        [drawn] = figures._plots(pool(records, failed_rows=True))
     assert rows(drawn.figure) == ["mine", "point-jepa"]
     assert [(each.get_text(), each.get_position()[1]) for each in drawn.figure.axes[0].texts] == [("failed", 0)]
-    assert "2 of 3 seeds" in drawn.caption and "2 failed jobs" in drawn.caption
+    assert "2/3 seeds" in drawn.caption and "2 failed jobs" in drawn.caption
 
 
 def test_a_few_variants_get_rows_and_a_sweep_gives_way_to_its_plain_run(plots):
@@ -173,7 +181,7 @@ def test_fine_tuning_stands_against_scratch_on_each_dataset_and_voting_is_no_tra
     voting = having(tuned([90.0, 91.0], "voting"), curves={"test/voting": [90.0, 91.0]})
     [drawn] = plots([*runs, voting], "tuning").values()
     objects, scans = drawn.figure.axes
-    assert (objects.get_title(), scans.get_title()) == ("modelnet40", "scans")
+    assert (objects.get_title(), scans.get_title()) == ("modelnet40, no-voting", "scans, no-voting")
     assert line(objects, "point-jepa").get_xydata().tolist() == [[1, 71], [2, 82]]
     assert objects.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(82 + np.std([80, 84], ddof=1))
     assert list(line(objects, "untrained").get_ydata()) == [20, 50]
@@ -258,7 +266,6 @@ def test_heatmaps_of_one_method_share_a_scale(plots):
 @pytest.mark.parametrize(
     "exhibit",
     [
-        {"kind": "pie"},
         {"kind": "heatmap", "title": "", "values": [[1, 2], [3]], "x": "", "y": "", "unit": ""},
         {"kind": "scatter", "title": "", "points": [[0, 0]], "groups": [0, 0], "legend": ["a"]},
         {"kind": "scatter", "title": "", "points": [[0, 0]], "groups": [1], "legend": ["a"]},
@@ -267,13 +274,10 @@ def test_heatmaps_of_one_method_share_a_scale(plots):
 )
 def test_a_malformed_exhibit_is_named_and_costs_only_itself(plots, tmp_path, exhibit):
     made = showing(Scatter(title="Map", points=[[0, 0]], groups=[-1], legend=[]))
-    path = Store(save(tmp_path, [made])).record_path(made.job.id)
-    content = json.loads(path.read_text())
-    content["outcome"]["exhibits"]["bad"] = exhibit
-    path.write_text(json.dumps(content))
-    said = []
-    assert list(plots([], "exhibits", warn=said.append)) == ["exhibit_shown_linear-probe_modelnet40_paper"]
-    assert len(said) == 1 and "'bad'" in said[0] and str(path) in said[0]
+    made.outcome.exhibits["bad"] = TypeAdapter(Exhibit).validate_python(exhibit)
+    with pytest.warns(UserWarning, match=f"'bad' of .*{made.job.id}") as said:
+        assert list(plots([made], "exhibits", warned="always")) == ["exhibit_shown_linear-probe_modelnet40_paper"]
+    assert len(said) == 1
 
 
 def test_a_lost_file_and_a_figure_that_fails_leave_the_others(tmp_path):
@@ -281,11 +285,11 @@ def test_a_lost_file_and_a_figure_that_fails_leave_the_others(tmp_path):
     beyond_its_end = pretraining()
     beyond_its_end.outcome.curves["monitor/epoch"] = [2, 400]
     records = load([save(tmp_path, [*runs, beyond_its_end])]).records
-    Store(tmp_path).record_path(runs[0].job.id).unlink()
+    arrays_path(Store(tmp_path).record_path(runs[0].job.id)).unlink()
     with pytest.warns(UserWarning) as said:
         drawn = {each.name.partition("_")[0]: each for each in plot(records)}
     assert list(drawn) == ["scores", "pretraining", "tuning"]
-    assert "1 of 2 seeds" in drawn["tuning"].caption
+    assert "1/2 seeds" in drawn["tuning"].caption
     assert runs[0].job.id in str(said[0].message) + str(said[1].message) and len(said) == 2
 
 
@@ -316,19 +320,19 @@ def test_files_repeat_embed_truetype_and_leave_matplotlib_as_it_was(tmp_path):
     records = load([save(tmp_path, seeds([90.0, 91.0]))]).records
     with matplotlib.rc_context({"text.usetex": True, "savefig.bbox": "tight", "figure.facecolor": "black"}):
         before = matplotlib.rcParams.copy()
-        [drawn] = draw(records)
+        [drawn] = draw(pool(records))
         assert dict.__eq__(matplotlib.rcParams, before)
-    assert b"/FontFile2" in drawn.pdf and b"/Type3" not in drawn.pdf
-    image = imread(io.BytesIO(drawn.png))
+    assert b"/FontFile2" in drawn.files[".pdf"] and b"/Type3" not in drawn.files[".pdf"]
+    image = imread(io.BytesIO(drawn.files[".png"]))
     assert image.shape[1] == round(3.3 * 300) and to_hex(image[0, 0]) == "#ffffff"
     script = (
-        "import sys, pathlib, matplotlib.pyplot; from harness.report import figures, loading\n"
-        "[drawn] = figures.draw(loading.load([pathlib.Path(sys.argv[1])]).records[::-1])\n"
+        "import sys, matplotlib.pyplot; from harness.report import aggregates, figures, loading\n"
+        "[drawn] = figures.draw(aggregates.pool(loading.load([sys.argv[1]]).records[::-1]))\n"
         "assert 'torch' not in sys.modules and not matplotlib.pyplot.get_fignums()\n"
-        "sys.stdout.buffer.write(drawn.pdf + drawn.png)"
+        "sys.stdout.buffer.write(drawn.files['.pdf'] + drawn.files['.png'])"
     )
     again = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, check=True).stdout
-    assert again == drawn.pdf + drawn.png
+    assert again == drawn.files[".pdf"] + drawn.files[".png"]
 
 
 def test_no_records_give_no_figures():

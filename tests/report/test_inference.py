@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from harness.report.statistics.inference import Sample, compare, half_width, holm
+from harness.report.statistics.inference import Sample, compare, holm, interval_of_mean
 
 
 def runs(scores, seeds=None, folds=False):
@@ -20,8 +20,9 @@ def classified(correct):
 
 
 def test_the_interval_of_a_mean():
-    assert half_width(2, 3) == pytest.approx(4.303 * 2 / math.sqrt(3), abs=1e-3)
-    assert math.isnan(half_width(math.nan, 1))
+    assert interval_of_mean(50, 2, 3, True)[1] == pytest.approx(50 + 4.303 * 2 / math.sqrt(3), abs=1e-3)
+    assert interval_of_mean(99, 2, 3, True)[1] == 100 < interval_of_mean(99, 2, 3, False)[1]
+    assert all(map(math.isnan, interval_of_mean(50, math.nan, 1, True)))
 
 
 def test_folds_are_a_paired_t_test():

@@ -10,8 +10,8 @@ from rich.cells import cell_len
 
 from harness.errors import HarnessError
 from harness.report.api import scores, write_report
+from harness.report.frames import render_csv
 from harness.report.outputs.markdown import escape
-from harness.report.outputs.spreadsheet import render_csv
 from tests.report.made_up import every_protocol, record, save, seeds
 from tests.report.reading import markdown, plain_texts, printed
 
@@ -69,7 +69,8 @@ def test_a_new_protocol_gets_a_table(tmp_path):
 def test_failures_show_in_cells_and_in_a_list(tmp_path):
     save(tmp_path, [*seeds([90] * 7, planned_seeds=10), record(seed=7, planned_seeds=10, error="out of memory")])
     save(tmp_path, [record(method="mine", error="bad shape"), record(protocol=None, error="NaN loss")])
-    for output in (printed(tmp_path), markdown(tmp_path)):
+    assert not re.search(r"mine.*failed", printed(tmp_path)) and "seed 0: bad shape" in markdown(tmp_path)
+    for output in (printed(tmp_path, options=["--all"]), markdown(tmp_path)):
         assert "7/10 seeds" in output
         assert re.search(r"mine.*failed", output)
         assert "seed 7: out of memory" in output
@@ -93,7 +94,7 @@ def test_differences_become_numbered_notes(tmp_path):
 def test_a_long_table_is_cut_short_on_the_terminal_only(tmp_path):
     output = printed(save(tmp_path, [record(method="mine", overrides={"k": k}) for k in range(30)]))
     assert "6 more rows" in output
-    assert markdown(tmp_path).count(" | 90.0 |") == 30
+    assert markdown(tmp_path).partition("### In the papers")[0].count(" | 90.0 |") == 30
 
 
 @pytest.mark.parametrize("name", ["_a_&amp;", "<b>x</b>", "a|b\\|c", "[red]x[/red](y)", "=SUM(A1)", ":smile:*x*"])

@@ -68,7 +68,7 @@ def test_a_score_opens_by_keyboard_with_its_runs_and_command(browser, tmp_path):
     repeat = ["python", "-m", "harness", "run", *OPTIONS, "--seeds", "3", "--pretrain-seeds", "2"]
     assert shlex.split(find(browser, "#command").text) == repeat
     values = [line.split()[2] for line in find(browser, "#runs").text.splitlines()]
-    assert values == [*(f"{each.outcome.scores[0].value:.2f}" for each in runs[:-1]), "failed"]
+    assert values == [*(f"{each.scores[0].value:.2f}" for each in runs[:-1]), "failed"]
 
     find(browser, "#copy").click()
     assert shlex.split(browser.execute_script("return getSelection().toString()")) == repeat

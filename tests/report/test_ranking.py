@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from harness.report.api import scores
+from harness.runs.metrics import Metric
 from tests.report.made_up import noisy_probe, probe, record, save, seeds
 from tests.report.reading import printed
 
-RECIPE = {"protocol": {"epochs": 9, "frozen": 0.75}, "backbone": {"width": 384, "dropout": 0.1, "qkv_bias": True}}
+RECIPE = {"protocol": {"epochs": 9, "frozen": 0.0}, "backbone": {"width": 384, "dropout": 0.1, "qkv_bias": True}}
 CONTROL = {"protocol": {"epochs": 9, "frozen": 0.0}, "backbone": {"width": 384, "dropout": 0.0, "qkv_bias": False}}
 
 
@@ -57,11 +58,11 @@ def test_holms_family_is_every_pair(tmp_path, methods, factor):
     assert together.dropna().tolist() == pytest.approx([factor * alone] * methods)
 
 
-def test_the_control_serves_other_pretraining_sets_and_unfrozen(tmp_path):
-    data = {"modelnet40": "m"}
+def test_the_control_serves_other_pretraining_sets(tmp_path):
+    data = {"scored": "m"}
     frame = by_method(
         tmp_path,
-        noisy_probe(90, method="a", settings=RECIPE, fingerprints=data | {"shapenet55": "s"}),
+        noisy_probe(90, method="a", settings=RECIPE, fingerprints=data | {"pretraining": "s"}),
         noisy_probe(80, method="b", settings=RECIPE, fingerprints=data, pretrain_data="modelnet40"),
         noisy_probe(70, method="untrained", settings=CONTROL, fingerprints=data, pretrain_data="modelnet40"),
     )
@@ -74,8 +75,14 @@ def test_the_control_serves_other_pretraining_sets_and_unfrozen(tmp_path):
     [
         {"backbone": "dgcnn"},
         {"preset": "small"},
-        {"fingerprints": {"modelnet40": "other"}},
+        {"fingerprints": {"scored": "other"}},
+        {"fingerprints": {"folds": "other"}},
         {"code": {"protocol": "2"}},
+        {"code": {"backbone": "2"}},
+        {"code": {"loop": "2"}},
+        {"precision": "bfloat16"},
+        {"split": "val"},
+        {"settings": CONTROL | {"protocol": {"epochs": 9, "frozen": 0.75}}},
         {"settings": CONTROL | {"backbone": {"width": 48}}},
         {"settings": CONTROL | {"protocol": {"epochs": 1, "frozen": 0.0}}},
     ],
@@ -91,10 +98,27 @@ def test_runs_under_other_conditions_are_not_compared(tmp_path, other, rival):
     assert all(f"{mean:.1f} ±" in printed(tmp_path) for mean in frame["mean"])
 
 
-def test_only_the_control_may_differ_in_what_is_frozen(tmp_path):
-    runs = noisy_probe(90, method="a", settings=RECIPE), noisy_probe(70, method="b", settings=CONTROL)
-    assert by_method(tmp_path, *runs)["leads"].isna().all()
-    assert "linear-probe.frozen=0.75" in printed(tmp_path)
+def test_two_pretraining_folders_of_one_name_are_two_blocks_with_one_control(tmp_path):
+    runs = [noisy_probe(90, method=name, fingerprints={"pretraining": name * 9}) for name in "ab"]
+    frame = by_method(tmp_path, *runs, noisy_probe(70, method="untrained", fingerprints={"pretraining": "c"}))
+    assert frame["gain"].dropna().round().to_dict() == {"a": 20, "b": 20}
+    output = printed(tmp_path)
+    assert "a vs b" not in output and "b vs a" not in output
+    assert all(f"pretrained on shapenet55, pretraining data {name * 8}:" in output for name in "ab")
+
+
+def test_a_gain_is_from_the_control_like_the_method_or_else_the_backbones_own(tmp_path):
+    like = {"": 70, "a": 60, "checkpoint": 50}
+    controls = [noisy_probe(value, method="untrained", control_of=name) for name, value in like.items()]
+    imported = noisy_probe(90, method="a@theirs", settings={"checkpoint": {}})
+    frame = by_method(tmp_path, noisy_probe(90, method="a"), noisy_probe(90, method="b"), imported, *controls)
+    assert frame["gain"].dropna().round().to_dict() == {"a": 30, "b": 20, "a@theirs": 40}
+    assert "\nuntrained (like a) " in printed(tmp_path)
+
+
+def test_another_methods_control_gives_no_gain(tmp_path):
+    frame = by_method(tmp_path, noisy_probe(90, method="b"), noisy_probe(60, method="untrained", control_of="a"))
+    assert frame["gain"].isna().all()
 
 
 def test_the_control_is_one_row_whichever_set_gave_its_statistics(tmp_path):
@@ -104,11 +128,9 @@ def test_the_control_is_one_row_whichever_set_gave_its_statistics(tmp_path):
     assert printed(tmp_path).count("\nuntrained  ") == 1
 
 
-def test_the_control_is_named_by_its_file(tmp_path, methods):
-    (methods / "random_net.py").touch()
-    (methods / "random_net.toml").write_text("[control]")
-    frame = by_method(tmp_path, noisy_probe(90, method="mine"), noisy_probe(70, method="random-net"))
-    assert round(frame.loc["mine", "gain"]) == 20
+def test_the_record_says_which_run_is_the_control(tmp_path):
+    runs = noisy_probe(70, method="random-net", control=True), noisy_probe(80, method="untrained", control=False)
+    assert by_method(tmp_path, *runs)["gain"].dropna().round().to_dict() == {"untrained": 10}
 
 
 def test_three_pretrainings_each_compare_methods(tmp_path):
@@ -133,11 +155,27 @@ def test_ranks_go_by_last_and_say_what_best_added(tmp_path):
     assert "lack per-shape results" in printed(tmp_path)
 
 
-def test_a_lower_error_is_better(tmp_path):
-    for name, errors in {"low": (1, 1.2, 1.1), "high": (9, 9.1, 9.3)}.items():
-        save(tmp_path, seeds([{("s", "rotation_error", "last"): each} for each in errors], method=name))
-    assert scores(tmp_path).set_index("method")["leads"].to_dict() == {"high": False, "low": True}
-    assert "low vs high (transformer, shapenet55): ahead in 1" in printed(tmp_path)
+@pytest.mark.parametrize(("better", "leader"), [("lower", "low"), ("higher", "high"), (None, None)])
+def test_the_score_and_not_its_name_gives_the_direction_and_the_unit(tmp_path, better, leader):
+    for name, values in {"low": (1, 1.2, 1.1), "high": (9, 9.1, 9.3)}.items():
+        save(
+            tmp_path, seeds([{("s", "accuracy", "last"): v} for v in values], method=name, metric=Metric(better, "mm"))
+        )
+    frame, output = scores(tmp_path), " ".join(printed(tmp_path).split())
+    assert frame[frame["leads"].fillna(False)]["method"].tolist() == [leader] * bool(leader)
+    assert "accuracy (mm)" in output and "9.1 ± 0.2" in output
+    assert ('Protocol.metrics = {"name": Metric("lower", "mm")}' in output) == (" vs " not in output) == (not better)
+
+
+def test_the_score_says_whether_it_is_a_cost(tmp_path):
+    assert "linear-probe: costs" in printed(save(tmp_path, [record(metric=Metric("lower", "J", cost=True))]))
+
+
+def test_shapes_count_in_the_metrics_own_unit(tmp_path):
+    for name, own in {"mine": [9.0, 8.0, 10.0], "untrained": [10.0, 10.0, 13.0]}.items():
+        values = {("svm", "distance", "last"): np.mean(own)}
+        save(tmp_path, [record(values, method=name, shapes={"svm/last": own}, metric=Metric("lower", "mm"))])
+    assert scores(tmp_path)["gain_p"].min() == pytest.approx(1 - (12 / 14) ** 0.5)
 
 
 def test_nothing_is_bold_without_a_test(tmp_path):
@@ -154,15 +192,22 @@ def test_segmentation_is_compared_by_each_shapes_iou(tmp_path):
 
 def test_a_reformatted_record_gives_the_same_test(tmp_path):
     before = by_method(tmp_path, noisy_probe(71), noisy_probe(70, method="untrained"))
-    for path in (tmp_path / "records").iterdir():
+    for path in (tmp_path / "records").glob("*.json"):
         path.write_text(json.dumps(json.loads(path.read_text()), indent=2, sort_keys=True))
     assert by_method(tmp_path).equals(before)
 
 
-@pytest.mark.parametrize("results", [[], [1], ["x", "y"], [[1], [2]]])
+@pytest.mark.parametrize("results", [[], [1], [1, 2]])
 def test_unusable_per_shape_results_are_left_out_and_said_to_be(tmp_path, results):
-    path = next((save(tmp_path, noisy_probe(90) + noisy_probe(70, method="untrained")) / "records").iterdir())
-    content = json.loads(path.read_text())
-    content["outcome"]["per_shape"]["svm/last"] = results
-    path.write_text(json.dumps(content))
-    assert "lack per-shape results" in printed(tmp_path)
+    runs = noisy_probe(90) + noisy_probe(70, method="untrained")
+    runs[0].outcome.per_shape["svm/last"] = results
+    assert "lack per-shape results" in printed(save(tmp_path, runs))
+
+
+def test_a_lost_side_file_costs_only_the_test_of_shapes(tmp_path):
+    before = by_method(tmp_path, noisy_probe(90), noisy_probe(70, method="untrained"))
+    (lost := next((tmp_path / "records").glob("*.gz"))).unlink()
+    with pytest.warns(UserWarning, match=lost.name):
+        assert by_method(tmp_path)[["mean", "gain"]].equals(before[["mean", "gain"]])
+    output = printed(tmp_path)
+    assert "lack per-shape results" in output and f"{lost} is missing" in output

@@ -1,5 +1,7 @@
 """The results that ship in results/reference."""
 
+import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -7,13 +9,13 @@ import pytest
 
 from harness.exhibits import Clouds
 from harness.report.api import scores
-from harness.runs.store import Store, read_record
+from harness.runs.store import Store
 
 REFERENCE = Path(__file__).parents[2] / "results/reference"
 
 
 def test_every_record_opens_and_holds_no_points_of_a_dataset():
-    records = [read_record(path) for path in Store(REFERENCE).record_paths()]
+    records = Store(REFERENCE).records()
     assert records and not any(record.error for record in records)
     assert not any(isinstance(each, Clouds) for record in records for each in record.outcome.exhibits.values())
 
@@ -24,3 +26,10 @@ def test_the_rendered_report_is_that_of_the_records():
     assert rendered["group"].tolist() == current["group"].tolist()
     for column in ("mean", "std", "paper_mean", "gain", "gain_low"):
         assert rendered[column].tolist() == pytest.approx(current[column].tolist(), nan_ok=True)
+
+
+def test_records_of_format_1_give_their_scores_and_their_ablation(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "runs/format_1", tmp_path / "results")
+    stored = [json.loads(path.read_bytes())["outcome"]["scores"] for path in Store(folder).record_paths()]
+    assert scores(folder)["mean"].tolist() == [score["value"] for own in stored for score in own] != []
+    assert scores(REFERENCE).query("variant == 'jed_weight=0.0'")["paper_mean"].max() == 83.7

@@ -59,7 +59,7 @@ def test_a_failed_pretraining_is_a_missing_run(tmp_path):
         ({}, {"pretrain_data": "modelnet40"}, {"pretrained on shapenet55", "pretrained on modelnet40"}),
         ({"fingerprints": {"x": "a" * 16}}, {"fingerprints": {"x": "b" * 16}}, {"x data aaaaaaaa", "x data bbbbbbbb"}),
         ({}, {"code": {"method": "2"}}, {"method code 1", "method code 2"}),
-        ({}, {"precision": "bf16"}, {"fp32", "bf16"}),
+        ({}, {"precision": "bf16"}, {"float32", "bf16"}),
         ({}, {"settings": {"protocol": {"c": 1}}}, {"", "protocol.c=1"}),
         ({"group": "a"}, {"group": "b", "hardware": "H100"}, {"CPU", "H100"}),
         ({"group": "a"}, {"group": "b"}, {"group a", "group b"}),

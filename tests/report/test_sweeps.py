@@ -1,12 +1,12 @@
-"""Ablations and grids, found from ordinary records."""
+"""Ablations and grids, as the records name them."""
 
 from itertools import product
 
 import pytest
 
-from harness.ablations import ablations
+from harness.plugins.published import ablations
 from harness.report.api import scores
-from tests.report.made_up import noisy_probe, save, sweep, variant
+from tests.report.made_up import grid_point, noisy_probe, save, sweep, variant
 from tests.report.reading import markdown, printed, tables
 
 
@@ -15,7 +15,7 @@ def ablation_tables(folder):
 
 
 def test_all_nine_share_their_jobs_and_leave_the_leaderboard_alone(tmp_path):
-    rivals = variant(93.7, {}) + noisy_probe(92, method="untrained")
+    rivals = sweep("jepa-masking")[-3:] + noisy_probe(92, method="untrained")
     alone = scores(save(tmp_path / "alone", rivals))["gain_p"].min()
     for name in ablations():
         save(tmp_path, sweep(name))
@@ -28,7 +28,7 @@ def test_all_nine_share_their_jobs_and_leave_the_leaderboard_alone(tmp_path):
         assert ablation.where in text
     leaderboard, _ = found["linear-probe: modelnet40, svm"]
     assert [row[0] for row in leaderboard if row[1] == "last"] == ["point-jem", "point-jepa", "untrained"]
-    assert not any(title.startswith("Variants") for title in found)
+    assert not any(title.startswith("Grid") for title in found)
     assert sum(row[0].startswith("▶") for title in found if "Table 5.1" in title for row in found[title][0]) == 3
     assert scores(tmp_path)["gain_p"].min() == alone
 
@@ -45,9 +45,9 @@ def test_a_row_answers_to_its_own_published_figure(tmp_path):
 
 def test_other_conditions_get_a_table_of_their_own_and_no_verdict(tmp_path):
     save(tmp_path, sweep("jem-units") + sweep("jem-units", {"epochs": 2}))
-    save(tmp_path, sweep("jem-units", fingerprints={"modelnet40": "other"})[:3])
+    save(tmp_path, sweep("jem-units", fingerprints={"scored": "other"})[:3])
     output = printed(tmp_path)
-    assert output.count("jem-units: Units") == 2
+    assert output.count("jem-units: Units") == 3
     assert "Ablation jem-units: 3 reproduced." in output
     assert "Ablation jem-units (epochs=2): 3 without a verdict: epochs=2." in output
 
@@ -65,21 +65,25 @@ def test_a_row_without_a_run_stays_in_its_table(tmp_path):
     assert rows[1] == ["2", "no score", "–", "92.5", "–"]
 
 
-def test_a_few_variants_stay_in_the_leaderboard(tmp_path):
+def test_runs_of_no_sweep_stay_in_the_leaderboard_however_many(tmp_path):
+    save(tmp_path, variant(60, {"targets": 5}) + variant(50, {"targets": 6}))
     save(tmp_path, variant(90, {}) + variant(80, {"targets": 3}) + variant(70, {"lr": 1}))
     found = tables(tmp_path)
     names = [row[0] for row in found["linear-probe: modelnet40, svm"][0] if row[1] == "last"]
-    assert names == ["point-jepa", "point-jepa (targets=3)", "point-jepa (lr=1)"]
-    assert not any(title.startswith(("je", "Variants")) for title in found)
+    assert names == [
+        "point-jepa",
+        *(f"point-jepa ({each})" for each in ("targets=3", "lr=1", "targets=5", "targets=6")),
+    ]
+    assert not any(title.startswith(("je", "Grid")) for title in found)
 
 
 @pytest.mark.parametrize(("counts", "has_base"), [((4, 10), True), ((8, 10), False)])
 def test_a_grid_has_a_column_for_each_key(tmp_path, counts, has_base):
     for targets, depth in product(counts, (6, 12)):
-        save(tmp_path, variant(60 + targets + depth, {"targets": targets, "predictor_depth": depth}))
+        save(tmp_path, grid_point(60 + targets + depth, {"predictor_depth": depth, "targets": targets}))
     found = tables(tmp_path)
-    rows, _ = found["Variants of point-jepa on transformer, linear-probe: modelnet40, svm"]
-    labels = [(row[0], row[1].removesuffix(" (base)")) for row in rows if row[0]]
+    rows, _ = found["Grid of point-jepa on transformer, linear-probe: modelnet40, svm"]
+    labels = [(row[0], row[1].removesuffix(" (default)")) for row in rows if row[0]]
     assert labels == [("predictor_depth", "targets"), *((str(d), str(t)) for d, t in product((6, 12), counts))]
     assert sum(row[-1].startswith("**") for row in rows) == 1
     assert ("linear-probe: modelnet40, svm" in found) == any("change" in row for row in rows) == has_base

@@ -34,10 +34,10 @@ def test_noisy_folds_have_a_wider_margin_and_go_by_the_best_epoch(tmp_path):
 @pytest.mark.parametrize(
     "job",
     [
-        {"differences": ["the positional MLP is trained"]},
+        {"differences": ["train_positions=true"]},
         {"differences": ["train_positions=false"]},
-        {"differences": ["modelnet40 repeats training shapes as 2 of its test shapes (a = b)"]},
-        {"differences": ["imported weights (point2vec)"], "method": "point-jepa@released", "pretrain_data": "unknown"},
+        {"differences": ["modelnet40.repeats"]},
+        {"differences": ["imported=point2vec"], "method": "point-jepa@released", "pretrain_data": "unknown"},
     ],
 )
 def test_known_departures_are_named_beside_a_verdict(tmp_path, job):
@@ -54,7 +54,7 @@ def test_known_departures_are_named_beside_a_verdict(tmp_path, job):
         (seeds(TEN, pretrain_data="modelnet40"), "pretrained on modelnet40 (paper: shapenet55)"),
         (seeds(TEN[:3]), "3 seeds (paper: 10 seeds)"),
         (seeds(TEN, planned_seeds=12), "some planned jobs have no score"),
-        (seeds(TEN, differences=["patch centres may lie at the origin"]), "patch centres may lie at the origin"),
+        (seeds(TEN, differences=["origin_centres"]), "origin_centres"),
     ],
 )
 def test_other_conditions_take_the_place_of_a_verdict(tmp_path, records, reason):
@@ -70,11 +70,11 @@ def test_more_evidence_than_the_paper_has_is_no_obstacle(tmp_path):
 
 @pytest.mark.parametrize(
     ("differences", "verdict"),
-    [([], ""), (["modelnet40 is the normal_resampled release, not the HDF5 one"], "reproduced")],
+    [([], ""), (["modelnet40.release=normal_resampled"], "reproduced")],
 )
 def test_a_paper_on_another_release_needs_that_release(tmp_path, differences, verdict):
     job = {"method": "point-mae", "protocol": "finetune"}
-    job["differences"] = ["patch centres may lie at the origin", "its paper's own fine-tuning recipe", *differences]
+    job["differences"] = ["origin_centres", "recipe=method", *differences]
     row = judged(tmp_path, [record({("no-voting", "accuracy", "best"): 93.2}, **job)])
     assert row["verdict"] == verdict
     assert "normal_resampled" in row["differences"]

@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from harness.report.figures.series import Sample
+from harness.report.aggregates import Group
+from harness.report.figures.study import Sample
 from harness.report.figures.style import Look
 from harness.report.figures.text import line_count, width, wrapped
 
@@ -91,22 +92,20 @@ def add_legend(figure: Figure, entries: Sequence[tuple[str, Any]], handle_inches
     figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi + 0.08)
 
 
-def add_run_legend(figure: Figure, looks: Mapping[str, Look], marked: bool = False) -> None:
-    add_legend(figure, [(label, look.handle(marked)) for label, look in looks.items()])
+def add_run_legend(figure: Figure, looks: Mapping[Group, Look], marked: bool = False) -> None:
+    add_legend(figure, [(look.label, Line2D([], [], **look.line(marked))) for look in dict.fromkeys(looks.values())])
 
 
-def bars(panel: Axes, samples: Mapping[float, Sample], look: Look, label: str) -> None:
+def bars(panel: Axes, samples: Mapping[float, Sample], look: Look) -> None:
     """The mean ± sd at each of a few places."""
-    x = [place for place, sample in samples.items() for _ in sample.values]
-    y = np.concatenate([sample.values for sample in samples.values()])
-    errors = {"errorbar": "sd", "err_style": "bars", "err_kws": {"elinewidth": 0.8}}
-    sns.lineplot(x=x, y=y, ax=panel, label=label, legend=False, markersize=5, **errors, **look.line(marked=True))
+    panel.plot(sorted(samples), [samples[x].mean for x in sorted(samples)], markersize=5, **look.line(marked=True))
+    for x, sample in samples.items():
+        panel.errorbar(x, sample.mean, sample.std, color=look.colour, linestyle="", elinewidth=0.8)
 
 
-def band(panel: Axes, x: ArrayLike, sample: Sample, look: Look, label: str, marked: bool = False) -> None:
-    """The mean ± sd of a curve. `lineplot` aggregates step by step, which takes seconds for long ones."""
+def band(panel: Axes, x: ArrayLike, sample: Sample, look: Look, marked: bool = False) -> None:
+    """The mean ± sd of a curve."""
     steps, mean = np.asarray(x), sample.mean
-    thickness = 1.2 if len(steps) < 50 else 0.8
-    panel.plot(steps, mean, label=label, linewidth=thickness, **look.line(marked or len(steps) == 1))
-    if sample.n > 1:
+    panel.plot(steps, mean, linewidth=1.2 if len(steps) < 50 else 0.8, **look.line(marked or len(steps) == 1))
+    if sample.std is not None:
         panel.fill_between(steps, mean - sample.std, mean + sample.std, color=look.colour, alpha=0.16, linewidth=0)

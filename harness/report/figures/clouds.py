@@ -13,8 +13,9 @@ from harness.report.figures import captions
 from harness.report.figures.canvas import COLUMN_INCHES, LINE_INCHES, PAGE_INCHES, add_legend, blank
 from harness.report.figures.spheres import View, view
 from harness.report.figures.study import Painting
-from harness.report.figures.style import PALETTE, UNASSIGNED
+from harness.report.figures.style import UNASSIGNED
 from harness.report.figures.text import clipped, line_count, wrapped
+from harness.report.variants import PALETTE
 from harness.report.words import unique
 
 MOST_RUNS = 5
@@ -38,12 +39,13 @@ class Column(NamedTuple):
         )
 
 
-def check(exhibit: Clouds) -> None:
+def fault(exhibit: Clouds) -> str:
     if not all(row.points and row.panels for row in exhibit.rows):
-        raise ValueError("each row needs points and a panel")
+        return "each row needs points and a panel"
     groups = {group for row in exhibit.rows for panel in row.panels.values() for group in panel}
-    if min(groups) < -1 or (exhibit.legend and max(groups) >= len(exhibit.legend)):
-        raise ValueError("each group must be -1 or a place in the legend")
+    return "each group must be -1 or a place in the legend" * (
+        min(groups) < -1 or max(groups) >= len(exhibit.legend) > 0
+    )
 
 
 def _columns(exhibits: Mapping[str, Clouds]) -> tuple[list[Column], int]:

@@ -10,15 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import PowerNorm
 
+from harness.report.aggregates import Group
 from harness.report.figures import captions
 from harness.report.figures.canvas import COLUMN_INCHES, PAGE_INCHES, columns_for, grid, make_square
-from harness.report.figures.fractions import percents_of
 from harness.report.figures.heatmap import add_colour_bar, show_matrix
-from harness.report.figures.series import Chosen, Sample, Series, choose, grouped
-from harness.report.figures.study import Measured, Painting, Sketch, Study
+from harness.report.figures.study import Painting, Sample, Sketch, Study, choose, place
 from harness.report.figures.style import INK
 from harness.report.figures.text import FONT_POINTS, clipped, width
-from harness.report.words import listed
+from harness.report.figures.tuning import by_share
+from harness.report.words import grouped, listed
+from harness.runs.records import Outcome
 
 FEW_CLASSES = 16
 MOST_RUNS, MOST_RUNS_OF_FEW_CLASSES = 4, 6
@@ -27,7 +28,7 @@ MOST_CLASSES_NAMED = 60
 LEAST_POINTS_A_NUMBER = 9  # of a cell that shows its number
 
 
-def _predictions(outcome: Measured) -> tuple[str, np.ndarray] | None:
+def _predictions(outcome: Outcome) -> tuple[str, np.ndarray] | None:
     """The first setting whose results are classes. The test is that they give back one of its scores."""
     labels = np.array(outcome.per_shape.get("labels", ()))
     for score in outcome.scores:
@@ -50,10 +51,10 @@ def _shares(both: np.ndarray, classes: int) -> np.ndarray:
 
 def sketches(study: Study) -> Iterator[Sketch]:
     """One for each protocol, of its task with the most classes and then the most test shapes."""
-    for protocol, series in study.protocols.items():
+    for protocol, groups in study.protocols.items():
         # Folds differ in their classes, and voting keeps the predictions of only one of its rounds.
-        plain = (each for each in series if each.finished and each.job.spread == "seeds" and not percents_of(each))
-        tasks = grouped(plain, lambda each: each.place)
+        plain = (each for each in groups if each.finished and each.job.spread == "seeds" and not by_share(each))
+        tasks = grouped(plain, place, ordered=True)
         ranked: list[tuple[Any, ...]] = []
         for members in tasks.values():
             outcome = study.first(members[0])
@@ -66,20 +67,18 @@ def sketches(study: Study) -> Iterator[Sketch]:
             yield Sketch(("confusion", protocol), title, protocol, partial(_paint, study, members, setting, names))
 
 
-def _matrix(study: Study, series: Series, setting: str, names: Sequence[str]) -> Sample:
-    shares = [
-        (record, _shares(found[1], len(names)))
-        for record, outcome in study.outcomes(series)
-        if outcome.class_names == names and (found := _predictions(outcome)) and found[0] == setting
-    ]
-    return Sample.of(series, shares)
+def _matrix(study: Study, group: Group, setting: str, names: Sequence[str]) -> Sample:
+    found = {seeds: _predictions(each) for seeds, each in study.outcomes(group).items() if each.class_names == names}
+    return Sample(
+        group, {seeds: _shares(own[1], len(names)) for seeds, own in found.items() if own and own[0] == setting}
+    )
 
 
-def _paint(study: Study, candidates: Sequence[Series], setting: str, names: Sequence[str]) -> Painting:
+def _paint(study: Study, candidates: Sequence[Group], setting: str, names: Sequence[str]) -> Painting:
     few = len(names) <= FEW_CLASSES
     chosen = choose(candidates, MOST_RUNS_OF_FEW_CLASSES if few else MOST_RUNS)
     matrices = {each: matrix for each in chosen.labels if (matrix := _matrix(study, each, setting, names)).n}
-    labels = {each: chosen.labels[each] for each in matrices}
+    labels = (chosen := chosen.only(matrices)).labels
     ticks = [clipped(name, 0.9) for name in names] if len(names) <= MOST_CLASSES_NAMED else []
     columns = columns_for(len(labels), 3 if few and len(labels) != 4 else 2)
     inches = COLUMN_INCHES if columns == 1 and few else PAGE_INCHES
@@ -100,10 +99,10 @@ def _paint(study: Study, candidates: Sequence[Series], setting: str, names: Sequ
     add_colour_bar(figure, axes, image, "share of the true class (%)", [1, 10, 25, 50, 75, 100])
     make_square(figure, axes[0])
     return figure, [
-        "Each row shows how the test shapes of one class were classified, never at an epoch chosen on them.",
+        f"Each row shows how the {study.scored} shapes of one class were classified, never at an epoch chosen on them.",
         "The colour follows the square root, so that small confusions show.",
-        f"Each matrix is a mean; {captions.sizes(list(matrices.values()), labels)}",
-        *captions.conditions(Chosen(labels, chosen.left_out)),
+        f"Each matrix is a mean. {captions.spread('', list(matrices.values()), labels)}",
+        *captions.conditions(chosen),
     ]
 
 

@@ -12,8 +12,9 @@ from matplotlib.image import AxesImage
 from harness.exhibits import Heatmap
 from harness.report.figures.canvas import columns_for, grid, make_square, round_ticks
 from harness.report.figures.study import Painting
-from harness.report.figures.style import GREY, PALE
+from harness.report.figures.style import PALE
 from harness.report.figures.text import wrapped
+from harness.report.variants import GREY
 
 MOST_RUNS = 6
 
@@ -36,9 +37,9 @@ def add_colour_bar(
     bar.outline.set_linewidth(0.4)
 
 
-def check(exhibit: Heatmap) -> None:
-    if len({len(row) for row in exhibit.values}) != 1 or not exhibit.values[0]:
-        raise ValueError("values needs one or more rows of the same length")
+def fault(exhibit: Heatmap) -> str:
+    lengths = {len(row) for row in exhibit.values}
+    return "values needs one or more rows of the same length" * (len(lengths) != 1 or 0 in lengths)
 
 
 def paint(exhibits: Mapping[str, Heatmap]) -> Painting:

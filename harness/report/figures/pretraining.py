@@ -1,22 +1,24 @@
 """The course of pretraining: the health of the features, and each term of the loss."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
+from harness.report.aggregates import Group
 from harness.report.figures import captions
 from harness.report.figures.canvas import MOST_PANELS, add_run_legend, band, columns_for, grid, label_axes
-from harness.report.figures.series import Chosen, Sample, Series, choose, grouped
-from harness.report.figures.study import Painting, Sketch, Study
+from harness.report.figures.study import Chosen, Painting, Sample, Sketch, Study, choose
 from harness.report.figures.style import looks
+from harness.report.words import grouped
 
 MOST_RUNS = 8
 LOG_SCALE_RATIO = 5
 MONITOR = "monitor/"
 CHECKS, PROBE = f"{MONITOR}epoch", f"{MONITOR}probe_accuracy"
+HELD_OUT = "The probe is an SVM on frozen features, scored on training shapes held out of its fit: it is no test score."
 HEALTH = {  # the title and the axis of each curve
     PROBE: ("linear probe", "held-out accuracy (%)"),
     f"{MONITOR}effective_rank": ("effective rank", "dimensions"),
@@ -24,40 +26,34 @@ HEALTH = {  # the title and the axis of each curve
 }
 
 
-def checks(study: Study, series: Series, name: str) -> tuple[np.ndarray, Sample] | None:
+def health_curve(study: Study, group: Group, name: str) -> tuple[np.ndarray, Sample] | None:
     """A health curve, and the epochs after which it was read."""
-    epochs, curve = study.curve(series, CHECKS), study.curve(series, name)
+    epochs, curve = study.curve(group, CHECKS), study.curve(group, name)
     return (epochs.mean, curve) if curve.n and epochs.n and len(epochs.mean) == len(curve.mean) else None
 
 
-def _terms(study: Study, series: Series) -> list[str]:
-    curves = study.first(series).curves
+def _terms(study: Study, group: Group) -> list[str]:
+    curves = study.first(group).curves
     terms = [name for name, curve in curves.items() if curve and name != "seconds" and not name.startswith(MONITOR)]
     return sorted(terms, key=lambda name: name != "loss")
 
 
 def sketches(study: Study) -> Iterator[Sketch]:
-    for data, series in grouped(study.pretrainings, lambda each: each.pretrain_data).items():
-        chosen = choose(series, MOST_RUNS)
+    for data, groups in grouped(study.pretrainings, lambda each: each.job.pretrain_data, ordered=True).items():
+        chosen = choose(groups, MOST_RUNS)
         if any(_terms(study, each) for each in chosen.labels):
             yield Sketch(("pretraining", data), f"Pretraining on {data}", None, partial(_paint, study, chosen))
 
 
-def _losses(study: Study, runs: Iterable[Series], room: int) -> tuple[dict[tuple[str, str], list[Series]], int]:
-    """A panel for each method and term, and how many do not fit. Every total comes before any other term."""
-    panels: dict[tuple[str, str], list[Series]] = {}
-    for each in runs:
-        for term in _terms(study, each):
-            panels.setdefault((each.job.method, term), []).append(each)
-    kept = sorted(panels, key=lambda panel: panel[1] != "loss")[:room]
-    return {panel: members for panel, members in panels.items() if panel in kept}, len(panels) - len(kept)
-
-
 def _paint(study: Study, chosen: Chosen) -> Painting:
     labels = {each: label for each, label in chosen.labels.items() if _terms(study, each)}
-    read = {name: {each: found for each in labels if (found := checks(study, each, name))} for name in HEALTH}
+    read = {name: {each: found for each in labels if (found := health_curve(study, each, name))} for name in HEALTH}
     health = {name: curves for name, curves in read.items() if curves}
-    losses, left_out = _losses(study, labels, MOST_PANELS + 4 - len(health))
+    terms = grouped(
+        ((each, term) for each in labels for term in _terms(study, each)), lambda p: (p[0].job.method, p[1])
+    )
+    kept = sorted(terms, key=lambda panel: panel[1] != "loss")[: MOST_PANELS + 4 - len(health)]  # totals first
+    losses = {panel: [each for each, _ in members] for panel, members in terms.items() if panel in kept}
     titles = [HEALTH[name][0] for name in health] + [method for method, _ in losses]
     figure, axes = grid(titles, columns_for(len(titles)), 1.45)
     look, samples = looks(labels, study.colours), []
@@ -66,7 +62,7 @@ def _paint(study: Study, chosen: Chosen) -> Painting:
     alike = len(set(lengths.values())) == 1
     for ax, (name, curves) in zip(axes, health.items(), strict=False):
         for each, (epochs, curve) in curves.items():
-            band(ax, epochs if alike else 100 * epochs / lengths[each], curve, look[labels[each]], labels[each], True)
+            band(ax, epochs if alike else 100 * epochs / lengths[each], curve, look[each], True)
         label_axes(ax, "epoch" if alike else "pretraining done (%)", HEALTH[name][1], whole_x=True)
         ax.set_xlim(left=0)
         if name != PROBE:  # collapse is a fall to zero
@@ -74,17 +70,16 @@ def _paint(study: Study, chosen: Chosen) -> Painting:
     for ax, ((_, term), members) in zip(axes[len(health) :], losses.items(), strict=True):
         for each in members:
             samples.append(curve := study.curve(each, term))
-            band(ax, np.arange(len(curve.mean)) + 1, curve, look[labels[each]], labels[each])
+            band(ax, np.arange(len(curve.mean)) + 1, curve, look[each])
         label_axes(ax, "epoch", term + " (log scale)" * _spread_out(ax), whole_x=True)
     add_run_legend(figure, look, marked=bool(health))
     return figure, [
-        "The probe is an SVM on frozen features, scored on training shapes held out of its fit: it is no test score."
-        * (PROBE in health),
+        HELD_OUT * (PROBE in health),
         "A rank near 1 or a spread near 0 means that the features have collapsed." * bool(health),
         "Losses and their terms are means over an epoch, and do not compare across methods.",
         captions.spread("Lines and bands", samples, labels),
         *captions.conditions(Chosen(labels, chosen.left_out)),
-        captions.not_shown(left_out, "further terms"),
+        captions.not_shown(len(terms) - len(kept), "further terms"),
     ]
 
 

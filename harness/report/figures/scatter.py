@@ -11,8 +11,9 @@ from scipy.spatial import KDTree
 from harness.exhibits import Scatter
 from harness.report.figures.canvas import add_legend, columns_for, grid
 from harness.report.figures.study import Painting
-from harness.report.figures.style import INK, MARKERS, PALE, PALETTE, UNASSIGNED
+from harness.report.figures.style import INK, MARKERS, PALE, UNASSIGNED
 from harness.report.figures.text import FONT_POINTS, clipped, width
+from harness.report.variants import PALETTE
 
 MOST_RUNS = 6
 COLOURS = (*PALETTE, INK, "#44aa99")
@@ -28,11 +29,12 @@ _OFFSETS = np.array(
 )
 
 
-def check(exhibit: Scatter) -> None:
+def fault(exhibit: Scatter) -> str:
     if not len(exhibit.points) == len(exhibit.groups) > 0:
-        raise ValueError("there must be one or more points, and a group for each")
-    if not -1 <= min(exhibit.groups) <= max(exhibit.groups) < len(exhibit.legend):
-        raise ValueError("each group must be -1 or a place in the legend")
+        return "there must be one or more points, and a group for each"
+    return "each group must be -1 or a place in the legend" * (
+        min(exhibit.groups) < -1 or max(exhibit.groups) >= len(exhibit.legend)
+    )
 
 
 class Mark(NamedTuple):
@@ -116,23 +118,10 @@ def _name_classes(
         clashes = (np.abs(centres[:, None] - taken[:, 0]) < half + taken[:, 1]).all(2).sum(1)
         best = np.argmin(100 * clashes + 50 * hidden + 3 * np.abs(_OFFSETS))
         taken = np.append(taken, [[centres[best], half]], 0)
-        box = {
-            "boxstyle": "round,pad=0.13",
-            "facecolor": "#ffffffcc",
-            "edgecolor": marks[group].colour,
-            "linewidth": 0.4,
-        }
+        box = {"boxstyle": "round,pad=0.13", "fc": "#ffffffcc", "ec": marks[group].colour, "linewidth": 0.4}
         x, y = centres[best] / side
-        ax.text(
-            x, y, name, transform=ax.transAxes, size=NAME_POINTS, ha="center", va="center", bbox=box, in_layout=False
-        )
+        placed: dict[str, Any] = {"transform": ax.transAxes, "in_layout": False}
+        ax.text(x, y, name, size=NAME_POINTS, ha="center", va="center", bbox=box, **placed)
         if abs(_OFFSETS[best]) > 0.1:
             edge = np.clip(heart, centres[best] - half, centres[best] + half)
-            ax.plot(
-                *np.array([heart, edge]).T / side,
-                color=INK,
-                linewidth=0.3,
-                transform=ax.transAxes,
-                scalex=False,
-                scaley=False,
-            )
+            ax.add_artist(Line2D(*np.array([heart, edge]).T / side, color=INK, linewidth=0.3, **placed))

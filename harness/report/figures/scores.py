@@ -9,16 +9,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from harness.report.aggregates import Aggregate, Column, pool
+from harness.report.aggregates import Aggregate, Group, aggregates_of
 from harness.report.figures import captions
 from harness.report.figures.canvas import LINE_INCHES, MOST_PANELS, add_legend, columns_for, grid, round_ticks
-from harness.report.figures.series import Sample, Series, choose, grouped
-from harness.report.figures.study import Painting, Sketch, Study
-from harness.report.figures.style import GREY, INK, PALE
+from harness.report.figures.study import Painting, Sample, Sketch, Study, choose, headline
+from harness.report.figures.style import INK, PALE
 from harness.report.figures.text import line_count, metric_label, width, wrapped
-from harness.report.metrics import is_cost
+from harness.report.tables.cells import ordered_columns
+from harness.report.variants import GREY
 from harness.report.verdicts import Check, check_all
-from harness.report.words import listed, natural_order, unique
+from harness.report.words import grouped, listed, unique
 
 MOST_RUNS = 12
 LABEL_INCHES = 1.5
@@ -26,32 +26,21 @@ LANE_INCHES = 0.135
 PAPER: dict[str, Any] = {"marker": "D", "markersize": 3.2, "markeredgewidth": 0.7, "color": INK, "linestyle": ""}
 
 
-def _is_total(metric: str) -> bool:
-    return "/" not in metric and not is_cost(metric)
-
-
-def headline(series: Series) -> str | None:
-    """The first metric that is neither a breakdown nor a cost."""
-    return next(filter(_is_total, (score.metric for score in series.scores)), None)
-
-
 def sketches(study: Study) -> Iterator[Sketch]:
-    for protocol, series in study.protocols.items():
-        if any(map(headline, series)):
-            yield Sketch(
-                ("scores", protocol), f"Scores of each seed: {protocol}", protocol, partial(_paint, study, series)
-            )
+    for protocol, groups in study.protocols.items():
+        if any(map(headline, groups)):
+            title = f"Scores of each seed: {protocol}"
+            yield Sketch(("scores", protocol), title, protocol, partial(_paint, study, groups))
 
 
-def _paint(study: Study, candidates: Sequence[Series]) -> Painting:
-    chosen = choose(candidates, MOST_RUNS)
-    by_group = {each.job.group: each for each in chosen.labels}
-    groups = pool([record for each in chosen.labels for record in each.records])
-    series = {each: by_group[group.job.group] for group in groups for each in group.aggregates.values()}
-    checks = check_all(groups)
-    wanted = _panels(series, checks)
+def _paint(study: Study, candidates: Sequence[Group]) -> Painting:
+    chosen = choose(filter(headline, candidates), MOST_RUNS)
+    scores, checks = list(aggregates_of(list(chosen.labels))), check_all(chosen.labels)
+    # The headline metric, and any other total that a paper reports.
+    totals = [each for each in scores if "/" not in each.metric and not each.score.cost]
+    wanted = ordered_columns(e for e in totals if e in checks or e.metric == getattr(headline(e.group), "metric", ""))
     panels, rows = wanted[:MOST_PANELS], unique(chosen.labels.values())
-    labels = {each: chosen.labels[own] for each, own in series.items() if each.column in panels}
+    labels = {each: chosen.labels[each.group] for each in scores if each.column in panels}
     published = _closest({each: check for each, check in checks.items() if each in labels})
 
     ticks = [wrapped(label, LABEL_INCHES) for label in rows]
@@ -66,7 +55,7 @@ def _paint(study: Study, candidates: Sequence[Series]) -> Painting:
     for each, label in labels.items():
         ax, row = axes[panels.index(each.column)], rows.index(label)
         if each.n:
-            samples.append(Sample.of(series[each], series[each].values(each.setting, each.metric, each.selection)))
+            samples.append(Sample(each.group, each.values))
             colour = study.colours[each.group.job.method]
             _seeds(ax, row + lanes[each.selection], samples[-1], colour, each.selection, 0.045 / row_inches)
         elif each.selection == "last":
@@ -75,26 +64,17 @@ def _paint(study: Study, candidates: Sequence[Series]) -> Painting:
             _published(ax, row + lanes[f"published {each.selection}"], published[each])
     backbones = list({label: each.job.backbone for each, label in chosen.labels.items()}.values())
     for index, (ax, panel) in enumerate(zip(axes, panels, strict=True)):
-        _frame(ax, ticks * (index % columns == 0), backbones, panel.metric)
+        _frame(ax, ticks * (index % columns == 0), backbones, next(each for each in labels if each.column == panel))
 
     add_legend(figure, _key(two_readings, samples, list(published.values())), 0.16)
     return figure, [
-        "Test scores, with a dot for each of the n values.",
-        "Filled dots are the last epoch or mean round; open dots are the best on the test set." * two_readings,
+        f"{study.scored.capitalize()} scores, with a dot for each of the n values.",
+        "Filled dots are the last epoch or mean round; open dots are the best on the scored shapes." * two_readings,
         captions.spread("Ticks and bars", samples, chosen.labels),
         *_of_the_papers(published, labels),
         *captions.conditions(chosen),
         captions.not_shown(len(wanted) - len(panels), "further panels"),
     ]
-
-
-def _panels(series: Mapping[Aggregate, Series], checks: Mapping[Aggregate, Check]) -> list[Column]:
-    """The headline metric, and any other total that a paper reports."""
-    shown = [
-        each for each in series if each.metric == headline(series[each]) or (each in checks and _is_total(each.metric))
-    ]
-    shown.sort(key=lambda each: (natural_order(each.column.dataset), each.position, natural_order(each.setting)))
-    return unique(each.column for each in shown)
 
 
 def _closest(checks: Mapping[Aggregate, Check]) -> dict[Aggregate, Check]:
@@ -115,7 +95,7 @@ def _seeds(ax: Axes, y: float, sample: Sample, colour: str, selection: str, room
     # Fanned out by seed and not at random, so that ties show and the figure repeats.
     fan = np.linspace(-1, 1, sample.n) * room * min(1, (sample.n - 1) / 4)
     fill = colour if selection == "last" else "white"
-    if sample.n > 1:
+    if sample.std is not None:
         ends = [sample.mean - sample.std, sample.mean + sample.std]
         ax.plot(ends, [y, y], color=colour, alpha=0.3, linewidth=4, solid_capstyle="butt", gid="sd")
         ax.plot(sample.mean, y, "|", color=INK, markersize=8, markeredgewidth=0.7, gid="mean", zorder=2.5)
@@ -129,10 +109,10 @@ def _published(ax: Axes, y: float, check: Check) -> None:
     ax.plot(check.figure.mean, y, **PAPER, mfc="white" if check.obstacles else INK, gid="paper")
 
 
-def _frame(ax: Axes, ticks: Sequence[str], backbones: Sequence[str], metric: str) -> None:
+def _frame(ax: Axes, ticks: Sequence[str], backbones: Sequence[str], score: Aggregate) -> None:
     """A darker rule parts the backbones, as only the rows of one are ranked."""
     ax.set_yticks(range(len(ticks)), ticks)
-    ax.set(ylim=(len(backbones) - 0.5, -0.5), xlabel=wrapped(metric_label(metric), 1.3))
+    ax.set(ylim=(len(backbones) - 0.5, -0.5), xlabel=wrapped(metric_label(score), 1.3))
     rules = [PALE if above == below else GREY for above, below in pairwise(backbones)]
     ax.hlines(np.arange(len(rules)) + 0.5, 0, 1, rules, linewidth=0.5, transform=ax.get_yaxis_transform())
     ax.tick_params(axis="y", length=0, pad=4)
@@ -145,7 +125,7 @@ def _key(two_readings: bool, samples: Sequence[Sample], published: Sequence[Chec
     def dot(fill: str) -> Line2D:
         return Line2D([], [], marker="o", color=GREY, mfc=fill, markersize=3, markeredgewidth=0.6, linestyle="")
 
-    key: dict[str, Any] = {"last": dot(GREY), "best on test": dot("white")} if two_readings else {"score": dot(GREY)}
+    key: dict[str, Any] = {"last": dot(GREY), "best": dot("white")} if two_readings else {"score": dot(GREY)}
     if any(sample.n > 1 for sample in samples):
         bar = Line2D([], [], color=GREY, alpha=0.3, linewidth=4, solid_capstyle="butt")
         key["mean ± sd"] = (bar, Line2D([], [], marker="|", color=INK, markersize=7, markeredgewidth=0.7, linestyle=""))
@@ -163,9 +143,7 @@ def _of_the_papers(published: Mapping[Aggregate, Check], labels: Mapping[Aggrega
     papers = grouped(figures, lambda figure: figure.paper)
     sources = (listed(paper, *unique(figure.where for figure in own)) for paper, own in papers.items())
     differences = [
-        (labels[each], text)
-        for each, check in published.items()
-        for text in (*each.group.differences, *check.differences)
+        (labels[e], str(d)) for e, own in published.items() for d in (*e.group.differences, *own.differences)
     ]
     unlike = captions.by_label(differences, (labels[each] for each in published))
     return [

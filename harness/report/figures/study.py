@@ -1,28 +1,27 @@
-"""The records that may share a figure, and the parts of their files that a summary leaves out."""
+"""The groups that may share a figure, their curves, and which of them a figure shows under what names."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.figure import Figure
-from pydantic import BaseModel, ValidationError
 
-from harness.report.aggregates import DEMO, is_demo
-from harness.report.figures.series import Sample, Series, grouped
-from harness.report.figures.style import method_colours
-from harness.report.loading import Summary
-from harness.report.published import controls
+from harness.report.aggregates import DEMO, Aggregate, Group, Seeds, seeds_of
+from harness.report.loading import outcome_of
+from harness.report.variants import variant_labels
+from harness.report.words import grouped, listed, natural_order
+from harness.runs.job import digest
 from harness.runs.records import Outcome
 
-MOST_JOBS_READ = 30  # of one series
+MOST_JOBS_READ = 30  # of one group
 
-Warn = Callable[[str], None]
 Painting = tuple[Figure, list[str]]  # with the sentences of its caption
 
 
-@dataclass(frozen=True)
-class Sketch:
+class Sketch(NamedTuple):
     """A figure that the records allow, not yet painted."""
 
     name: tuple[str, ...]
@@ -31,85 +30,99 @@ class Sketch:
     paint: Callable[[], Painting]
 
 
-class Measured(Outcome):
-    exhibits: dict[str, Any] = {}  # noqa: RUF012 - checked one by one, so that a bad one costs only itself
+class Sample:
+    """A group's independent values of a score, (n,), or of a curve or matrix, (n, ...)."""
+
+    def __init__(self, group: Group, values: Mapping[Seeds, Any]) -> None:
+        self.group, self.values = group, np.array(group.independent(values))
+        self.n = len(self.values)
+        self.mean = self.values.mean(0) if self.n else self.values
+        self.std = self.values.std(0, ddof=1) if self.n > 1 else None
 
 
-class _File(BaseModel):
-    outcome: Measured = Measured()
+class Study:
+    """The groups of one preset and split, on real or on generated shapes."""
+
+    def __init__(self, groups: Sequence[Group], colours: Mapping[str, str]) -> None:
+        self.groups, self.colours, self.outcomes = groups, colours, cache(self._outcomes)
+        demo, preset, split = groups[0].scope
+        self.scored = "test" if split == "test" else "validation"
+        self.name = [preset, *[DEMO] * (demo and preset != DEMO), *[split] * (split != "test")]
+        self.title = listed(f"{preset} preset", "generated shapes" * demo, "on validation shapes" * (split != "test"))
+        self.pretrainings = [each for each in groups if each.job.kind == "pretrain" and not each.job.control]
+        self.protocols = grouped((each for each in groups if each.job.protocol), lambda each: each.job.stage, True)
+
+    @staticmethod
+    def _outcomes(group: Group) -> dict[Seeds, Outcome]:
+        found = {seeds_of(record): outcome_of(record) for record in group.finished[:MOST_JOBS_READ]}
+        return {seeds: each for seeds, each in found.items() if each.scores or each.curves or each.exhibits}
+
+    def first(self, group: Group) -> Outcome:
+        return next(iter(self.outcomes(group).values()), Outcome())
+
+    def curve(self, group: Group, name: str) -> Sample:
+        """Without the jobs that stopped at another step than most, as they have no common mean."""
+        curves = {seeds: each.curves[name] for seeds, each in self.outcomes(group).items() if each.curves.get(name)}
+        usual = [length for length, _ in Counter(map(len, curves.values())).most_common(1)]
+        return Sample(group, {seeds: np.array(curve) for seeds, curve in curves.items() if len(curve) in usual})
 
 
-def first_problem(error: Exception) -> str:
-    if not isinstance(error, ValidationError):
-        return str(error)
-    first = error.errors()[0]
-    return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+def place(group: Group) -> tuple[str, str]:
+    return group.job.dataset, group.job.setting
+
+
+def headline(group: Group) -> Aggregate | None:
+    """The first score that is neither a breakdown nor a cost."""
+    totals = (each for each in group.aggregates.values() if "/" not in each.metric and not each.score.cost)
+    return next((each.read("last") or each for each in totals), None)
+
+
+def run_of(group: Group) -> str:
+    """What stays the same when one run is scored on several datasets and settings."""
+    job = group.job
+    network = {part: values for part, values in job.settings.items() if part != "protocol"}
+    origin = job.control_of if job.control else [job.pretrain_data, job.fingerprints.get("pretraining")]
+    return digest(job.method, job.backbone, origin, job.overrides, job.code, job.precision, network)
+
+
+def plainest_first(groups: Iterable[Group]) -> list[Group]:
+    """Current code, then the fewest changed settings, then the most recent."""
+    return sorted(groups, key=lambda g: (g.superseded, len(g.job.overrides), g.job.per_point, -g.job.requested))
 
 
 @dataclass
-class Study:
-    """One preset, on real or on generated shapes."""
+class Chosen:
+    labels: dict[Group, str]  # in the order of the legend
+    left_out: int  # runs
 
-    preset: str
-    demo: bool
-    series: list[Series]
-    colours: Mapping[str, str]  # by method
-    warn: Warn
-    _outcomes: dict[str, Measured] = field(default_factory=dict)
-
-    @property
-    def name(self) -> list[str]:
-        return [self.preset, DEMO] if self.demo and self.preset != DEMO else [self.preset]
-
-    @property
-    def title(self) -> str:
-        return f"{self.preset} preset" + (", generated shapes" if self.demo else "")
-
-    @property
-    def pretrainings(self) -> list[Series]:
-        """Those that trained: imported weights have no method's settings."""
-        origins = (each for each in self.series if not each.job.protocol and each.finished)
-        return [each for each in origins if "method" in each.job.settings and not each.from_scratch]
-
-    @property
-    def protocols(self) -> dict[str, list[Series]]:
-        return grouped((each for each in self.series if each.job.protocol), lambda each: str(each.job.protocol))
-
-    def outcome(self, record: Summary) -> Measured:
-        """Empty where the file cannot be read."""
-        if record.job.id not in self._outcomes:
-            try:
-                outcome = _File.model_validate_json(record.path.read_bytes()).outcome
-            except (ValidationError, OSError) as error:
-                self.warn(f"Left out of the figures: {record.path} is damaged ({first_problem(error)})")
-                outcome = Measured()
-            self._outcomes[record.job.id] = outcome
-        return self._outcomes[record.job.id]
-
-    def outcomes(self, series: Series) -> Iterator[tuple[Summary, Measured]]:
-        return ((record, self.outcome(record)) for record in series.finished[:MOST_JOBS_READ])
-
-    def first(self, series: Series) -> Measured:
-        """What the jobs of a series record, judged by the first that holds anything but scores."""
-        for _, outcome in self.outcomes(series):
-            if outcome.scores or outcome.curves or outcome.exhibits:
-                return outcome
-        return Measured()
-
-    def curve(self, series: Series, name: str) -> Sample:
-        """Without the jobs that stopped at another step than most, as they have no common mean."""
-        curves = [
-            (record, outcome.curves[name]) for record, outcome in self.outcomes(series) if outcome.curves.get(name)
-        ]
-        usual = [length for length, _ in Counter(len(curve) for _, curve in curves).most_common(1)]
-        return Sample.of(series, [(record, curve) for record, curve in curves if len(curve) in usual])
+    def only(self, shown: Iterable[Group]) -> "Chosen":
+        kept = set(shown)
+        return Chosen({each: label for each, label in self.labels.items() if each in kept}, self.left_out)
 
 
-def studies(records: Sequence[Summary], warn: Warn) -> list[Study]:
-    in_order = sorted(records, key=lambda record: (record.job.seed, record.job.pretrain_seed))
-    groups = grouped(in_order, lambda record: record.job.group).values()
-    untrained = controls({record.job.method for record in records})
-    series = [Series(members, members[0].job.method in untrained) for members in groups]
-    colours = method_colours({each.job.method: each.from_scratch for each in series})
-    parts = grouped(series, lambda each: (is_demo(each.job), each.job.preset))
-    return [Study(preset, demo, members, colours, warn) for (demo, preset), members in parts.items()]
+def choose(candidates: Iterable[Group], most_runs: int, name_backbones: bool = True) -> Chosen:
+    """Every run if they are few, or else the plainest of each method, so never an arbitrary part of a sweep.
+
+    If even those are too many, the oldest give way, and controls before all.
+    """
+    runs: dict[tuple[str, int], list[Group]] = defaultdict(list)
+    for (run, _), repeats in grouped(plainest_first(candidates), lambda each: (run_of(each), place(each))).items():
+        for index, each in enumerate(repeats):  # such as one run on two releases of a dataset
+            runs[run, index].append(each)
+    kept = list(runs.values())
+    if len(kept) > most_runs:
+        jobs = {id(run): run[0].job for run in kept}
+        families = grouped(kept, lambda run: ((j := jobs[id(run)]).method, j.backbone, j.control or j.pretrain_data))
+        plainest = (family[0] for family in families.values())
+        kept = sorted(plainest, key=lambda run: (run[0].job.control, -run[0].job.requested))[:most_runs]
+    shown, labels = [each for run in kept for each in run], dict[Group, str]()
+    several = name_backbones and len({each.job.backbone for each in shown}) > 1
+    for (method, backbone), family in grouped(shown, lambda each: (each.job.method, each.job.backbone)).items():
+        variants = variant_labels({each: {place(each)} for each in family})
+        labels |= {each: listed(f"{method} ({backbone})" if several else method, *variants[each]) for each in family}
+
+    def order(each: Group) -> tuple[Any, ...]:
+        job = each.job
+        return job.backbone, job.control, job.method, len(job.overrides), natural_order(labels[each]), job.group
+
+    return Chosen({each: labels[each] for each in sorted(labels, key=order)}, len(runs) - len(kept))

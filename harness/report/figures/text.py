@@ -7,6 +7,8 @@ from functools import cache
 
 from matplotlib import font_manager, rcParams
 
+from harness.report.aggregates import Aggregate
+
 FONT = "DejaVu Sans"  # comes with matplotlib, so a figure is the same everywhere
 CJK_FONTS = ("Microsoft YaHei", "Arial Unicode MS", "Noto Sans SC", "WenQuanYi Micro Hei", "Droid Sans Fallback")
 FONT_POINTS = 7.0
@@ -32,19 +34,15 @@ def _advance(char: str, families: tuple[str, ...]) -> float | None:
     return None
 
 
-def _families() -> tuple[str, ...]:
-    return tuple(rcParams["font.family"])
-
-
 def legible(text: str) -> str:
     """On one line. A character that no font has becomes its escape, since empty boxes all look alike."""
-    families = _families()
+    families = tuple(rcParams["font.family"])
     return "".join(ascii(char)[1:-1] if _advance(char, families) is None else char for char in " ".join(text.split()))
 
 
 def width(text: str) -> float:
     """Of the longest line, in inches."""
-    families = _families()
+    families = tuple(rcParams["font.family"])
     return max(sum(_advance(char, families) or 0 for char in line) for line in text.split("\n"))
 
 
@@ -77,8 +75,9 @@ def line_count(texts: Sequence[str]) -> int:
     return max((text.count("\n") + 1 for text in texts), default=0)
 
 
-def metric_label(metric: str) -> str:
-    return f"{metric.replace('_', ' ').replace('miou', 'mIoU')} (%)"
+def metric_label(of: Aggregate | None) -> str:
+    unit = f" ({of.score.unit})" if of and of.score.unit else ""
+    return of.metric.replace("_", " ").replace("miou", "mIoU") + unit if of else "score"
 
 
 def file_stem(parts: Sequence[str]) -> str:

@@ -1,158 +1,107 @@
 """Accuracy against the time spent pretraining, on one kind of hardware."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 
-from harness.report.aggregates import PRETRAINING_RUNS
+from harness.report.aggregates import PRETRAINING_RUNS, Aggregate, Column, Group
+from harness.report.blocks import control_of
 from harness.report.figures import captions
-from harness.report.figures.canvas import add_legend, band, bars, columns_for, grid, label_axes
-from harness.report.figures.fractions import percents_of
-from harness.report.figures.pretraining import PROBE, checks
-from harness.report.figures.scores import headline
-from harness.report.figures.series import Chosen, Sample, Series, choose, grouped, plainest_first
-from harness.report.figures.study import Measured, Painting, Sketch, Study
-from harness.report.figures.style import Look, looks
+from harness.report.figures.canvas import add_run_legend, band, bars, columns_for, grid, label_axes
+from harness.report.figures.pretraining import HELD_OUT, PROBE, health_curve
+from harness.report.figures.study import Chosen, Painting, Sample, Sketch, Study, choose, headline, plainest_first
+from harness.report.figures.style import looks
 from harness.report.figures.text import metric_label
-from harness.report.figures.tuning import tested_settings
-from harness.report.words import counted, listed
+from harness.report.figures.tuning import by_share, tested_settings
+from harness.report.words import counted, grouped, listed, unique
 
 MOST_RUNS = 8
 MOST_PROBE_PANELS = 4
 MOST_TEST_PANELS = 2
 UNITS = {"h": 3600, "min": 60, "s": 1}
 
-
-class Task(NamedTuple):
-    protocol: str
-    dataset: str
-    setting: str
-    metric: str
-
-
-def _timed_fairly(outcome: Measured) -> bool:
-    """Not if it moved to other hardware or shared its own."""
-    return bool(outcome.curves.get("seconds") and outcome.timed_on)
+Tests = dict[tuple[str, Column], dict[Group, Aggregate]]  # by protocol and column, then by pretraining
 
 
 def sketches(study: Study) -> Iterator[Sketch]:
-    on_one_machine = (
-        replace(each, records=records)
-        for each in study.pretrainings
-        for records in grouped(each.finished, lambda record: record.hardware).values()
-    )
-    for hardware, series in grouped(on_one_machine, lambda each: each.records[0].hardware).items():
-        chosen = choose(series, MOST_RUNS)
+    for hardware in sorted({record.hardware for each in study.pretrainings for record in each.finished}):
+        here = {each: [r for r in each.finished if r.hardware == hardware] for each in study.pretrainings}
+        chosen = choose((each for each in here if here[each]), MOST_RUNS)
+        # A run that moved to other hardware, or shared its own, has no `timed_on`.
         timed = {
-            replace(each, records=records): label
+            group: label
             for each, label in chosen.labels.items()
-            if (records := [record for record, outcome in study.outcomes(each) if _timed_fairly(outcome)])
+            if (records := [record for record in here[each] if record.timed_on])
+            and study.curve(group := replace(each, records=records), "seconds").n
         }
         tests = _tests(study, timed)
-        if tests or any(checks(study, each, PROBE) for each in timed):
-            untimed = sum(len(each.records) for each in chosen.labels) - sum(len(each.records) for each in timed)
+        if tests or any(health_curve(study, each, PROBE) for each in timed):
+            untimed = sum(len(here[each]) for each in chosen.labels) - sum(len(each.records) for each in timed)
             paint = partial(_paint, study, Chosen(timed, chosen.left_out), tests, hardware, untimed)
             yield Sketch(("time", hardware), f"Accuracy against pretraining time: {hardware}", None, paint)
 
 
-def _task(series: Series) -> Task | None:
-    metric = headline(series)
-    return Task(str(series.job.protocol), series.job.dataset, series.scores[0].setting, metric) if metric else None
-
-
-def _tests(study: Study, timed: Mapping[Series, str]) -> dict[Task, dict[Series, Sample]]:
+def _tests(study: Study, timed: Mapping[Group, str]) -> Tests:
     """The scores of each pretraining on the tasks that most of them share. Frozen features come first."""
-    origins = {record.job.id: each for each in timed for record in each.records}
-    children = [
-        replace(each, records=records)
-        for each in study.series
-        if (records := [record for record in each.records if record.job.parent in origins])
-    ]
-    scored: dict[Task, dict[Series, Sample]] = {}
-    for each in plainest_first(children):
-        if (
-            (task := _task(each))
-            and not percents_of(each)
-            and (values := each.values(task.setting, task.metric, "last"))
-        ):
-            scored.setdefault(task, {}).setdefault(origins[str(each.job.parent)], Sample.of(each, values))
+    origins, tests = {record.job.id: each for each in timed for record in each.records}, Tests()
+    for each in plainest_first(study.groups):
+        records = [record for record in each.finished if record.job.parent in origins]
+        if records and not by_share(each) and (score := headline(replace(each, records=records))):
+            tests.setdefault((each.job.stage, score.column), {}).setdefault(origins[str(records[0].job.parent)], score)
 
-    def rank(task: Task) -> tuple[Any, ...]:
-        series = next(iter(scored[task].values())).series
-        labelled = study.first(series).per_shape.get("labels", ())
-        return bool(tested_settings(study, series)), -len(scored[task]), -len(labelled), task
+    def rank(task: tuple[str, Column]) -> tuple[Any, ...]:
+        group = next(iter(tests[task].values())).group
+        labelled = study.first(group).per_shape.get("labels", ())
+        return bool(tested_settings(study, group)), -len(tests[task]), -len(labelled), task
 
-    return {task: scored[task] for task in sorted(scored, key=rank)[:MOST_TEST_PANELS]}
+    return {task: tests[task] for task in sorted(tests, key=rank)[:MOST_TEST_PANELS]}
 
 
-def _controls(study: Study, tests: Mapping[Task, Any], timed: Mapping[Series, str]) -> dict[Series, str]:
-    backbones = {each.job.backbone for each in timed}
-    fitting = (each for each in study.series if each.from_scratch and each.job.backbone in backbones)
-    ranked = plainest_first(each for each in fitting if _task(each) in tests)
-    firsts = [members[0] for members in grouped(ranked, lambda each: (each.job.backbone, _task(each))).values()]
-    return {each: each.job.method + f" ({each.job.backbone})" * (len(backbones) > 1) for each in firsts}
-
-
-def _paint(
-    study: Study, chosen: Chosen, tests: Mapping[Task, Mapping[Series, Sample]], hardware: str, untimed: int
-) -> Painting:
-    controls = _controls(study, tests, chosen.labels)
-    labels = chosen.labels | controls
+def _paint(study: Study, chosen: Chosen, tests: Tests, hardware: str, untimed: int) -> Painting:
+    candidates = [score for each in plainest_first(study.groups) if each.job.control and (score := headline(each))]
+    controls = {
+        task: unique(filter(None, (control_of(each, candidates) for each in own.values())))
+        for task, own in tests.items()
+    }
+    labels = chosen.labels | choose((each.group for own in controls.values() for each in own), MOST_RUNS).labels
     look = looks(labels, study.colours)
     elapsed = {each: study.curve(each, "seconds").mean.cumsum() for each in chosen.labels}
     longest = max(seconds[-1] for seconds in elapsed.values())
     unit = next((name for name, seconds in UNITS.items() if longest >= 3 * seconds), "s")
-    elapsed = {each: seconds / UNITS[unit] for each, seconds in elapsed.items()}
-    probed = {each: found for each in chosen.labels if (found := checks(study, each, PROBE))}
-    probes = dict(list(grouped(probed, lambda each: each.pretrain_data).items())[:MOST_PROBE_PANELS])
-    titles = [f"during pretraining on {data}" for data in probes]
-    titles += [listed(task.protocol, task.dataset, task.setting) for task in tests]
+    probed = {each: found for each in chosen.labels if (found := health_curve(study, each, PROBE))}
+    probes = dict(list(grouped(probed, lambda each: each.job.pretrain_data, True).items())[:MOST_PROBE_PANELS])
+    titles = [f"during pretraining on {data}" for data in probes] + [listed(name, *task[:2]) for name, task in tests]
     figure, axes = grid(titles, columns_for(len(titles), 3), 1.9)
-
     for ax, members in zip(axes, probes.values(), strict=False):
         for each in members:
             epochs, curve = probed[each]
-            band(ax, elapsed[each][epochs.round().astype(int) - 1], curve, look[labels[each]], labels[each], True)
+            seconds = np.append(0, elapsed[each])[epochs.round().astype(int)]
+            band(ax, seconds / UNITS[unit], curve, look[each], marked=True)
         label_axes(ax, f"pretraining time ({unit})", "held-out accuracy (%)")
-    samples: dict[Sample, str] = {}
+    samples = []
     for ax, (task, scored) in zip(axes[len(probes) :], tests.items(), strict=True):
-        for each, sample in scored.items():
-            samples[sample] = labels[each]
-            bars(ax, {elapsed[each][-1]: sample}, look[labels[each]], labels[each])
-        for each in (each for each in controls if _task(each) == task):
-            sample = Sample.of(each, each.values(task.setting, task.metric, "last"))
-            samples[sample] = labels[each]
-            _level(ax, sample, look[labels[each]], labels[each])
-        label_axes(ax, f"pretraining time ({unit})", f"test {metric_label(task.metric)}")
+        for each, score in scored.items():
+            labels[score.group] = labels[each]
+            samples.append(Sample(score.group, score.values))
+            bars(ax, {elapsed[each][-1] / UNITS[unit]: samples[-1]}, look[each])
+        for control in (each for each in controls[task] if each.group in look):
+            samples.append(Sample(control.group, {seeds: np.full(2, v) for seeds, v in control.values.items()}))
+            band(ax, [0, 1.08 * longest / UNITS[unit]], samples[-1], look[control.group])
+        label_axes(ax, f"pretraining time ({unit})", f"{study.scored} {metric_label(score)}")
         ax.margins(y=0.1)
     for ax in axes:
         ax.set_xlim(0, 1.08 * longest / UNITS[unit] or 1)
-
-    add_legend(figure, [(label, each.handle(marked=label not in controls.values())) for label, each in look.items()])
+    add_run_legend(figure, look, marked=True)
     return figure, [
         f"Wall-clock training time on {hardware}, without warm-up, compilation and probes.",
-        *_of_the_panels([curve for _, curve in probed.values()], chosen.labels, samples),
-        "Grey levels are the same test without pretraining." * bool(controls),
+        HELD_OUT * bool(probes),
+        captions.spread("Lines and bands", [curve for _, curve in probed.values()], labels),
+        "Test scores are those of the finished pretraining, by the last epoch or mean round." * bool(tests),
+        captions.spread("Points and bars", samples, labels),
+        "Grey levels are the same test without pretraining." * any(controls.values()),
         *captions.conditions(chosen),
         f"Left out, with no time on this hardware alone: {counted(untimed, PRETRAINING_RUNS)}." * bool(untimed),
-    ]
-
-
-def _level(ax: Axes, sample: Sample, look: Look, label: str) -> None:
-    ax.axhline(float(sample.mean), label=label, linewidth=0.9, zorder=1.8, **look.line())
-    if sample.n > 1:
-        low, high = sample.mean + np.array([-1, 1]) * sample.std
-        ax.axhspan(low, high, color=look.colour, alpha=0.1, linewidth=0)
-
-
-def _of_the_panels(probes: Sequence[Sample], labels: Mapping[Series, str], tests: Mapping[Sample, str]) -> list[str]:
-    return [
-        "Held-out accuracy is an SVM's, on training shapes held out of its fit: it is no test score." * bool(probes),
-        captions.spread("Lines and bands", probes, labels),
-        "Test scores are those of the finished pretraining, by the last epoch or mean round." * bool(tests),
-        captions.spread("Points and bars", list(tests), {sample.series: label for sample, label in tests.items()}),
     ]

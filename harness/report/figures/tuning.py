@@ -1,70 +1,99 @@
-"""Test scores epoch by epoch: fine-tuning against training from scratch."""
+"""Fine-tuning against training from scratch: scores epoch by epoch, and against the share of labels."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
+from harness.report.aggregates import Aggregate, Group
 from harness.report.figures import captions
-from harness.report.figures.canvas import MOST_PANELS, add_run_legend, band, columns_for, grid, label_axes
-from harness.report.figures.fractions import percents_of
-from harness.report.figures.scores import headline
-from harness.report.figures.series import Chosen, Series, choose, grouped
-from harness.report.figures.study import Painting, Sketch, Study
+from harness.report.figures.canvas import MOST_PANELS, add_run_legend, band, bars, columns_for, grid, label_axes
+from harness.report.figures.study import Chosen, Painting, Sample, Sketch, Study, choose, headline, run_of
 from harness.report.figures.style import looks
 from harness.report.figures.text import metric_label
-from harness.report.words import listed
+from harness.report.words import grouped, listed, some_of
 
 MOST_RUNS = 8
 TEST = "test/"
 
 
-def tested_settings(study: Study, series: Series) -> list[str]:
-    """Those with a score for each epoch. Voting rounds have no training time beside them."""
-    curves = study.first(series).curves
+def by_share(group: Group) -> dict[float, Aggregate]:
+    """The scores of settings such as `5%`, by their share of labels."""
+    shares = (each for each in group.headlines if re.fullmatch(r"\d+(\.\d+)?(e-\d+)?%", each.setting))
+    return {share: each for each in shares if (share := float(each.setting[:-1])) > 0 and not each.score.cost}
+
+
+def tested_settings(study: Study, group: Group) -> list[str]:
+    """The settings with a score for each epoch. Voting rounds have no training time beside them."""
+    curves = study.first(group).curves
     epochs = len(curves.get("seconds", ()))
-    return [
-        name.removeprefix(TEST) for name, curve in curves.items() if name.startswith(TEST) and len(curve) == epochs > 0
-    ]
+    return [name[len(TEST) :] for name, curve in curves.items() if name.startswith(TEST) and len(curve) == epochs > 0]
 
 
 def sketches(study: Study) -> Iterator[Sketch]:
-    for protocol, series in study.protocols.items():
-        chosen = choose((each for each in series if not percents_of(each)), MOST_RUNS, name_backbones=False)
+    for protocol, groups in study.protocols.items():
+        chosen = choose((each for each in groups if not by_share(each)), MOST_RUNS, name_backbones=False)
         if any(tested_settings(study, each) for each in chosen.labels):
-            title = f"Training on the task: {protocol}"
-            if len({each.from_scratch for each in chosen.labels}) == 2:
-                title = f"Fine-tuning against training from scratch: {protocol}"
-            yield Sketch(("tuning", protocol), title, protocol, partial(_paint, study, chosen))
+            against = len({each.job.control for each in chosen.labels}) == 2
+            title = "Fine-tuning against training from scratch" if against else "Training on the task"
+            yield Sketch(("tuning", protocol), f"{title}: {protocol}", protocol, partial(_epochs, study, chosen))
+        if len({share for each in groups for share in by_share(each)}) > 1:
+            chosen = choose(filter(by_share, groups), MOST_RUNS, name_backbones=False)
+            title = f"Scores against the share of labels: {protocol}"
+            yield Sketch(("fractions", protocol), title, protocol, partial(_shares, study, chosen))
 
 
-def _paint(study: Study, chosen: Chosen) -> Painting:
+def _epochs(study: Study, chosen: Chosen) -> Painting:
     lines = [(each, setting) for each in chosen.labels for setting in tested_settings(study, each)]
-    wanted = grouped(lines, lambda line: (line[0].job.backbone, line[0].job.dataset, line[1]))
+    wanted = grouped(lines, lambda line: (line[0].job.backbone, line[0].job.dataset, line[1]), ordered=True)
     panels = dict(list(wanted.items())[:MOST_PANELS])
-    backbones = grouped(panels, lambda panel: panel[0])
-    several_settings = len({setting for _, _, setting in panels}) > 1
-    titles = [listed(data, setting * several_settings, name * (len(backbones) > 1)) for name, data, setting in panels]
-    # A row for each backbone, where they have the same panels.
-    counts = {len(members) for members in backbones.values()}
+    backbones = Counter(backbone for backbone, _, _ in panels)
+    titles = [listed(data, setting, name * (len(backbones) > 1)) for name, data, setting in panels]
+    counts = set(backbones.values())  # a row for each backbone, where they have the same panels
     columns = max(counts) if len(counts) == 1 and 2 < max(counts) <= 4 else columns_for(len(panels))
     figure, axes = grid(titles, columns, 1.5 if columns > 2 else 1.9)
-    shown = {each for members in panels.values() for each, _ in members}
-    labels = {each: label for each, label in chosen.labels.items() if each in shown}
-    look, samples = looks(labels, study.colours), []
+    chosen = chosen.only(each for members in panels.values() for each, _ in members)
+    look, samples = looks(chosen.labels, study.colours), []
     for index, (ax, members) in enumerate(zip(axes, panels.values(), strict=True)):
-        for series, setting in members:
-            samples.append(curve := study.curve(series, TEST + setting))
-            band(ax, np.arange(len(curve.mean)) + 1, curve, look[labels[series]], labels[series])
-        metric = f"test {metric_label(headline(members[0][0]) or 'score')}"
+        for group, setting in members:
+            samples.append(curve := study.curve(group, TEST + setting))
+            band(ax, np.arange(len(curve.mean)) + 1, curve, look[group])
+        metric = f"{study.scored} {metric_label(headline(members[0][0]))}"
         label_axes(ax, "epoch" * (index + columns >= len(axes)), metric * (index % columns == 0), whole_x=True)
     add_run_legend(figure, look)
-    setting = "" if several_settings else next(iter(panels))[2]
-    controls = captions.some_of(label for each, label in labels.items() if each.from_scratch)
+    controls = some_of(label for each, label in chosen.labels.items() if each.job.control)
     return figure, [
-        f"The test score after each epoch of training on the task{f' ({setting})' * bool(setting)}.",
+        f"The {study.scored} score after each epoch of training on the task.",
         f"Grey is training from scratch ({controls})." * bool(controls),
-        captions.spread("Lines and bands", samples, labels),
-        *captions.conditions(Chosen(labels, chosen.left_out)),
+        captions.spread("Lines and bands", samples, chosen.labels),
+        *captions.conditions(chosen),
+        captions.not_shown(len(wanted) - len(panels), "further panels"),
+    ]
+
+
+def _shares(study: Study, chosen: Chosen) -> Painting:
+    wanted = grouped(chosen.labels, lambda each: (each.job.dataset, each.job.backbone), ordered=True)
+    panels = dict(list(wanted.items())[:MOST_PANELS])
+    chosen = chosen.only(each for members in panels.values() for each in members)
+    figure, axes = grid([listed(*key) for key in panels], columns_for(len(panels), 3), 2.1)
+    look, samples = looks(chosen.labels, study.colours), list[Sample]()
+    for ax, members in zip(axes, panels.values(), strict=True):
+        # A line joins only the shares of one run on one release of the data.
+        for line in grouped(members, lambda g: (look[g], run_of(g), g.job.fingerprints.get("scored"))).values():
+            points = {share: Sample(g, each.values) for g in line for share, each in by_share(g).items() if each.n}
+            bars(ax, points, look[line[0]])
+            samples += points.values()
+        ticks = sorted({share for each in members for share in by_share(each)})
+        ax.set_xscale("log")
+        ax.set_xticks(ticks, [f"{share:g}" for share in ticks])
+        ax.minorticks_off()
+        label_axes(ax, "labelled shapes (%)", f"{study.scored} {metric_label(headline(members[0]))}")
+    add_run_legend(figure, look, marked=True)
+    return figure, [
+        f"The last epoch's {study.scored} score against the share of the training shapes that keep their labels.",
+        captions.spread("Points and bars", samples, chosen.labels),
+        *captions.conditions(chosen),
         captions.not_shown(len(wanted) - len(panels), "further panels"),
     ]

@@ -7,10 +7,9 @@ from typing import Any
 
 from harness.report.aggregates import Aggregate, Group
 from harness.report.analysis import Analysis
-from harness.report.statistics.inference import half_width
+from harness.report.statistics.inference import interval_of_mean
 from harness.report.statistics.ranking import Ranking
 from harness.report.tables import cells
-from harness.report.tables.leaderboards import run_name
 from harness.report.verdicts import Check
 from harness.report.words import listed, number, p_value, signed, unique
 
@@ -33,10 +32,10 @@ def _value(value: float) -> str:
 
 
 def _reading(each: Aggregate) -> str:
-    text = f"{cells.estimate(each)} over {cells.count_text(each)}"
+    text = f"{cells.estimate(each)} over {each.group.count(each.n)}"
     if each.n > 1:
-        half = half_width(each.std, each.n)
-        text += f"; 95% interval {number(each.mean - half, each.mean)} to {number(each.mean + half, each.mean)}"
+        low, high = interval_of_mean(each.mean, each.std, each.n, each.score.unit == "%")
+        text += f"; 95% interval {number(low, each.mean)} to {number(high, each.mean)}"
     if (added := each.selection_gain()) is not None:
         text += f"; choosing on the test set added {number(added, each.mean)}"
     return text
@@ -71,7 +70,7 @@ class Details:
         for ranking, rival in self.rivals.get(score, ()):
             if test := ranking.between(score, rival):
                 difference = f"{signed(test.difference, score.mean)} {cells.interval(test, score.mean)}"
-                yield f"Against {run_name(rival.group)}", f"{difference}, {p_value(test.p)}, comparing {test.claim}"
+                yield f"Against {rival.group.name()}", f"{difference}, {p_value(test.p)}, comparing {test.claim}"
         check = cells.paper_check(score, self.checks)
         yield from _paper(check) if check else ()
         if notes := unique([*cells.run_notes(score), *(check.differences if check else ())]):
@@ -86,7 +85,7 @@ class Details:
             for each in readings
         }
         return {
-            "title": f"{run_name(score.group)} on {job.backbone}",
+            "title": f"{score.group.name()} on {job.backbone}",
             "subject": listed(job.protocol, *score.column, f"{job.preset} preset"),
             "facts": list(self._facts(score, readings)),
             "values": list(values.items()),
@@ -100,7 +99,7 @@ class Details:
             "groups": [
                 {
                     "command": command(group),
-                    "needsData": not group.demo,
+                    "needsData": not group.scope.demo,
                     "runs": [
                         [each.job.pretrain_seed, each.job.seed, number(each.seconds), each.hardware, each.job.id]
                         for each in group.records

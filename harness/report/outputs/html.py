@@ -7,7 +7,6 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from harness.report.document import LEGEND, Report
-from harness.report.gallery import Gallery
 from harness.report.outputs.details import Details
 
 
@@ -25,6 +24,6 @@ def _page() -> Template:
     return environment.get_template("page.html")
 
 
-def render_html(report: Report, gallery: Gallery) -> str:
+def render_html(report: Report) -> str:
     details = Details([analysis for part in report.parts for analysis in part.analyses])
-    return _page().render(report=report, gallery=gallery, details=details, legend=LEGEND)
+    return _page().render(report=report, details=details, legend=LEGEND)

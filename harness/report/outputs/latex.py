@@ -81,6 +81,7 @@ def render_latex(report: Report) -> str:
     for part in report.parts:
         if not part.sections:
             blocks.append(escape(report.no_scores))
+        blocks += [escape(part.left_out)] * bool(part.left_out)
         for section in part.sections:
             blocks.append(rf"\section*{{{escape(f'{part.title}. {section.title}')}}}")
             for chapter in section.chapters:

@@ -6,7 +6,6 @@ from functools import lru_cache
 from urllib.parse import quote
 
 from harness.report.document import LEGEND, Report, Section
-from harness.report.gallery import Gallery, Picture
 from harness.report.tables.model import Cell, Notes, Table
 from harness.report.words import listed, one_line
 
@@ -19,13 +18,15 @@ def escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", one_line(text).strip())
 
 
-def render_markdown(report: Report, gallery: Gallery) -> str:
+def render_markdown(report: Report) -> str:
     blocks = []
     for part in report.parts:
         blocks += [f"# {part.title}", *([] if part.sections else [escape(report.no_scores)])]
         blocks += [block for section in part.sections for block in _section(section)]
-        if pictures := gallery.get(part.title):
-            blocks += ["## Figures", *(block for picture in pictures for block in _picture(picture))]
+        blocks += [escape(part.left_out)] * bool(part.left_out) + ["## Figures"] * bool(part.pictures)
+        for stem, drawn in part.pictures.items():
+            title, link = escape(drawn.title), quote(stem)
+            blocks += [f"### {title}", f"![{title}]({link}.png)", f"{escape(drawn.caption)} ([PDF]({link}.pdf))"]
     legend = [f"{term}: {meaning}" for term, meaning in LEGEND.items()]
     lists = report.problems | {"Reading the tables": legend, "How the published figures were chosen": report.sources()}
     blocks += [f"# {title}\n\n{_bullets(entries)}" for title, entries in lists.items() if entries]
@@ -34,11 +35,6 @@ def render_markdown(report: Report, gallery: Gallery) -> str:
 
 def _bullets(entries: Iterable[str]) -> str:
     return "\n".join(f"- {escape(entry)}" for entry in entries)
-
-
-def _picture(picture: Picture) -> list[str]:
-    title, link = escape(picture.drawn.title), quote(picture.stem)
-    return [f"### {title}", f"![{title}]({link}.png)", f"{escape(picture.drawn.caption)} ([PDF]({link}.pdf))"]
 
 
 def _section(section: Section) -> Iterator[str]:

@@ -45,6 +45,7 @@ def render_terminal(report: Report) -> Text:
         parts += [Text("YOUR RESULTS", "bold")]
     parts += [part for section in own for part in _section(section)] or [_paragraph(report.no_scores)]
     parts += [_paragraph(LEGEND, "dim")] if own or reference else []
+    parts += [_paragraph(report.own.left_out)] if report.own.left_out else []
     for title, entries in report.problems.items():
         parts.append(_listing(Text(title, "bold red"), [Finding("", entry) for entry in entries]))
     return Text("\n\n").join(parts)

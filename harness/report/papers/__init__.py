@@ -3,8 +3,8 @@
 from functools import cache
 from pathlib import Path
 
+from harness.plugins.published import Entry, reading
 from harness.runs.records import Selection
-from harness.toml_files import Entry, reading
 
 FOLDER = Path(__file__).parent
 REMARKS = FOLDER / "remarks.toml"

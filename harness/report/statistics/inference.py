@@ -26,10 +26,11 @@ class Sample:
     seeds: tuple[int, ...]
     shapes: np.ndarray | None = None  # (pretrainings, seeds, test shapes), in the unit of the scores
     folds: bool = False  # each seed has test shapes of its own
+    percent: bool = True
 
     def at(self, seeds: Sequence[int]) -> "Sample":
         index = [self.seeds.index(seed) for seed in seeds]
-        return Sample(self.scores[:, index], tuple(seeds), None, self.folds)
+        return replace(self, scores=self.scores[:, index], seeds=tuple(seeds), shapes=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,9 +65,10 @@ def _quantile(freedom: float) -> float:
     return float(stdtrit(freedom, 1 - ALPHA / 2))
 
 
-def half_width(std: float, n: int) -> float:
-    """Of the 95% t interval of a mean."""
-    return _quantile(n - 1) * std / math.sqrt(n) if n > 1 else math.nan
+def interval_of_mean(mean: float, std: float, n: int, percent: bool) -> tuple[float, float]:
+    """The 95% t interval. That of a percentage stays between 0 and 100."""
+    half = _quantile(n - 1) * std / math.sqrt(n) if n > 1 else math.nan
+    return (max(mean - half, 0), min(mean + half, 100)) if percent and 0 <= mean <= 100 else (mean - half, mean + half)
 
 
 def _variance_of_mean(values: np.ndarray) -> float:
@@ -132,7 +134,7 @@ def compare(first: Sample, second: Sample) -> Comparison | None:
         terms += _between_items(_mean(first.shapes, averaged), _mean(second.shapes, averaged), paired, between_runs)
         counts_test_noise = True
         # Models that agree on every test shape can still differ on this share of all shapes, by the exact binomial.
-        unseen = 100 * (1 - ALPHA ** (1 / first.shapes.shape[2]))
+        unseen = 100 * first.percent * (1 - ALPHA ** (1 / first.shapes.shape[2]))
 
     difference = float(first_runs.sum() / len(first_runs) - second_runs.sum() / len(second_runs))
     claim = METHODS if of_methods else CHECKPOINTS if max(len(first_runs), len(second_runs)) > 1 else SINGLE_RUNS

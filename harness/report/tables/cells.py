@@ -4,10 +4,9 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+from harness.plugins.published import Figure
 from harness.report.aggregates import PRETRAINING_RUNS, Aggregate, Column
-from harness.report.metrics import is_cost
 from harness.report.papers import remarks
-from harness.report.published import Figure
 from harness.report.statistics.inference import CHECKPOINTS, METHODS, SINGLE_RUNS, Comparison
 from harness.report.tables.model import ABSENT, Cell, Line, Notes
 from harness.report.verdicts import Check
@@ -17,6 +16,7 @@ Count = tuple[int, str]  # such as 10 folds
 Counts = Mapping[str, Count]  # by setting
 Entries = Sequence[Aggregate | None]  # a row's, by column
 
+NO_DIRECTION = 'not ranked, as its metric has no direction: declare Protocol.metrics = {"name": Metric("lower", "mm")}'
 CLAIMS = {
     METHODS: "compare methods, over three or more pretrainings each",
     CHECKPOINTS: "compare checkpoints, not methods",
@@ -44,17 +44,10 @@ def spread_caption(counts: Counts) -> str:
     return f"{rule} ({exceptions})." if exceptions else f"{rule}."
 
 
-def count_text(each: Aggregate) -> str:
-    group = each.group
-    if each.n < group.planned_n:
-        return f"{each.n}/{counted(group.planned_n, group.spread)}"
-    return counted(each.n, group.spread)
-
-
 def count_cell(each: Aggregate, usual: Counts) -> Cell | None:
     group = each.group
     is_usual = each.n == group.planned_n and (each.n, group.spread) == usual[each.setting]
-    return None if is_usual else Cell(count_text(each))
+    return None if is_usual else Cell(group.count(each.n))
 
 
 def estimate(each: Aggregate, divisor: float = 1) -> str:
@@ -67,14 +60,15 @@ def estimate(each: Aggregate, divisor: float = 1) -> str:
 def run_notes(each: Aggregate, stated: Collection[str] = ()) -> Notes:
     """Its differences from the papers' conditions and its data's known overlaps, but for those `stated` in a label."""
     group, job = each.group, each.group.job
-    notes = [text for text in group.differences if text not in stated]
+    notes = [str(each) for each in group.differences if str(each) not in stated]
+    notes += group.cautions + [NO_DIRECTION] * (not each.sign and not each.score.cost)
     if group.spread == PRETRAINING_RUNS and len(each.values) < group.planned_jobs:
         notes.append(f"only {len(each.values)} of {group.planned_jobs} jobs finished")
-    for overlap in () if is_cost(each.metric) else remarks().overlaps:
-        pretrained_on = None if group.control else job.pretrain_data
+    for overlap in () if each.score.cost else remarks().overlaps:
+        pretrained_on = None if job.control else job.pretrain_data
         if overlap.dataset == job.dataset and overlap.pretrain_data in (None, pretrained_on):
             notes.append(overlap.note)
-    return tuple(notes)
+    return tuple(unique(notes))
 
 
 def score_cell(each: Aggregate, stated: Collection[str] = (), bold: bool = False) -> Cell:
@@ -147,8 +141,12 @@ def ordered_columns(scores: Iterable[Aggregate]) -> list[Column]:
     )
 
 
-def headings(protocol: str, columns: Sequence[Column]) -> tuple[str, list[tuple[str, ...]]]:
+def headings(
+    protocol: str, columns: Sequence[Column], scores: Iterable[Aggregate]
+) -> tuple[str, list[tuple[str, ...]]]:
     """A title with what all columns share, and each column's heading with the rest."""
+    units = {each.metric: f" ({each.score.unit})" for each in scores if each.score.unit not in ("", "%")}
+    columns = [each._replace(metric=each.metric + units.get(each.metric, "")) for each in columns]
     varying = [index for index in range(len(Column._fields)) if len({column[index] for column in columns}) > 1]
     varying = varying or [Column._fields.index("metric")]
     shared = ", ".join(part for index, part in enumerate(columns[0]) if part and index not in varying)

@@ -6,30 +6,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from harness.report.aggregates import Aggregate, Column, Group
 from harness.report.analysis import Analysis
 from harness.report.blocks import Block
-from harness.report.metrics import direction, is_cost
-from harness.report.statistics.ranking import Ranking
+from harness.report.statistics.ranking import Ranking, best_first
 from harness.report.tables import cells
 from harness.report.tables.model import Cell, Line, Row, Table, annotated, filled
 from harness.report.verdicts import Check
 from harness.report.words import listed, p_value, unique
 
 
-def run_name(group: Group, stated: Sequence[str] = ()) -> str:
-    """The method, and what tells this run of it from others but for what is `stated` in a heading."""
-    variant = listed(*(part for part in group.variant if part not in stated))
-    return f"{group.job.method} ({variant})" if variant else group.job.method
-
-
 def score_lines(
     entries: cells.Entries,
-    rankings: Sequence[Ranking | None],
+    ranked: Mapping[Aggregate, Ranking],
     usual: cells.Counts,
     checks: Mapping[Aggregate, Check],
     stated: Sequence[str],
     difference: str = "gain",
 ) -> list[Line]:
-    """One run's lines. `rankings` are by column, and `difference` names the line of changes from their baselines."""
-    ranked = {each: ranking for each, ranking in zip(entries, rankings, strict=False) if each and ranking}
+    """One run's lines. `difference` names the line of changes from the baselines."""
     selections = {each.selection for each in entries if each}
 
     def score(each: Aggregate) -> Cell:
@@ -52,11 +44,9 @@ def _block_rows(block: Block) -> dict[str, dict[Column, Aggregate]]:
     rows: dict[str, dict[Column, Aggregate]] = defaultdict(dict)
     places = defaultdict(list)
     for column, ranking in block.rankings.items():
-        ordered = sorted(
-            ranking.entries, key=lambda each: -direction(each.metric) * each.mean if each.n else float("inf")
-        )
+        ordered = best_first(ranking.entries)
         for place, each in enumerate(ordered):
-            rows[name := run_name(each.group, block.label)][column] = each
+            rows[name := each.group.name(block.label)][column] = each
             places[name].append((place + 0.5) / len(ordered))
     return {name: rows[name] for name in sorted(rows, key=lambda name: (sum(places[name]) / len(places[name]), name))}
 
@@ -67,12 +57,12 @@ def _leaderboard(protocol: str, blocks: Sequence[Block], checks: Mapping[Aggrega
     columns, usual = cells.ordered_columns(scores), cells.usual_counts(scores)
     rows = []
     for block in blocks:
-        by_column = [block.rankings.get(column) for column in columns]
+        ranked = {each: ranking for ranking in block.rankings.values() for each in ranking.entries}
         for name, own in _block_rows(block).items():
             stated = (*block.label, *next(iter(own.values())).group.variant)
-            lines = score_lines([own.get(column) for column in columns], by_column, usual, checks, stated)
+            lines = score_lines([own.get(column) for column in columns], ranked, usual, checks, stated)
             rows.append(Row((name,), lines, block=listed(*block.label)))
-    title, headings = cells.headings(protocol, columns)
+    title, headings = cells.headings(protocol, columns, scores)
     tests = cells.tests_caption(each for ranking in rankings for each in ranking.comparisons.values())
     return annotated(Table(title, f"{cells.spread_caption(usual)} {tests}".strip(), ("method",), headings, rows))
 
@@ -80,9 +70,10 @@ def _leaderboard(protocol: str, blocks: Sequence[Block], checks: Mapping[Aggrega
 def _pairs(protocol: str, blocks: Sequence[Block]) -> Iterator[Table]:
     """Only where there is more to say than the leaderboard's gains."""
     rankings = [ranking for block in blocks for ranking in block.rankings.values()]
-    if all(ranking.baseline in pair for ranking in rankings for pair in ranking.comparisons):
+    if all(r.baselines.get(a) is b or r.baselines.get(b) is a for r in rankings for a, b in r.comparisons):
         return
-    columns = cells.ordered_columns(each for ranking in rankings if ranking.comparisons for each in ranking.entries)
+    scores = [each for ranking in rankings if ranking.comparisons for each in ranking.entries]
+    columns = cells.ordered_columns(scores)
     rows = []
     for block in blocks:
         named = _block_rows(block)
@@ -99,7 +90,7 @@ def _pairs(protocol: str, blocks: Sequence[Block]) -> Iterator[Table]:
             differences, p_values = zip(*(own.get(column, (Cell(), Cell())) for column in columns), strict=True)
             lines = [Line("", list(differences)), Line("", list(p_values))]
             rows.append(Row((f"{names[one]} − {names[other]}",), lines, block=listed(*block.label)))
-    title, headings = cells.headings(protocol, columns)
+    title, headings = cells.headings(protocol, columns, scores)
     tests = cells.tests_caption(each for ranking in rankings for each in ranking.comparisons.values())
     caption = (
         f"Differences in last, with 95% intervals, and p after Holm's correction in each block and column. {tests}"
@@ -113,9 +104,9 @@ def _unranked_rows(
     usual = cells.usual_counts(scores)
     by_run: dict[tuple[str, str], dict[Column, Aggregate]] = defaultdict(dict)
     for each in scores:
-        by_run[each.group.job.backbone, run_name(each.group)][each.column] = each
+        by_run[each.group.job.backbone, each.group.name()][each.column] = each
     return [
-        Row((name,), score_lines([own.get(column) for column in columns], (), usual, checks, ()), block=backbone)
+        Row((name,), score_lines([own.get(column) for column in columns], {}, usual, checks, ()), block=backbone)
         for (backbone, name), own in by_run.items()
     ]
 
@@ -128,7 +119,7 @@ def _other_metrics(protocol: str, scores: Sequence[Aggregate], checks: Mapping[A
         topics[(prefix, *each.column[:2]) if slash else (prefix,)].append(each)
     for (prefix, *place), members in sorted(topics.items(), key=lambda item: len(item[0])):
         columns = cells.ordered_columns(members)
-        title, headings = cells.headings(protocol, columns)
+        title, headings = cells.headings(protocol, columns, members)
         if place:
             title = f"{protocol}: {listed(*place)}, {prefix} breakdown"
             headings = [(column.metric.partition("/")[2],) for column in columns]
@@ -146,7 +137,7 @@ def _costs(protocol: str, scores: Sequence[Aggregate], checks: Mapping[Aggregate
     rows = []
     for (block, group, setting), own in by_run.items():
         details = listed(group.job.backbone, *(part for part in group.variant if part != group.hardware), setting)
-        lines = score_lines([own.get(metric) for metric in metrics], (), usual, checks, group.variant)
+        lines = score_lines([own.get(metric) for metric in metrics], {}, usual, checks, group.variant)
         rows.append(Row((f"{group.job.method} ({details})",), lines, block=block))
     caption = f"{cells.spread_caption(usual)} Compare costs only on one machine."
     return annotated(Table(f"{protocol}: costs", caption, ("method",), [(metric,) for metric in metrics], rows))
@@ -161,13 +152,13 @@ def main_tables(analysis: Analysis) -> Iterator[Table]:
     for protocol, groups in analysis.main.items():
         if blocks := analysis.blocks[protocol]:
             yield _leaderboard(protocol, blocks, analysis.checks)
-        if costs := [each for each in _scores(groups) if is_cost(each.metric)]:
+        if costs := [each for each in _scores(groups) if each.score.cost]:
             yield _costs(protocol, costs, analysis.checks)
 
 
 def further_tables(analysis: Analysis) -> Iterator[Table]:
     for protocol, groups in analysis.main.items():
         yield from _pairs(protocol, analysis.blocks[protocol])
-        ranked = {each for group in groups for each in group.headlines()}
-        others = [each for each in _scores(groups) if each not in ranked and not is_cost(each.metric)]
+        ranked = {each for group in groups for each in group.headlines}
+        others = [each for each in _scores(groups) if each not in ranked and not each.score.cost]
         yield from _other_metrics(protocol, others, analysis.checks)

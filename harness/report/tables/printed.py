@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from harness.plugins.published import Figure, claimed_method
 from harness.report.aggregates import Aggregate, Group
 from harness.report.analysis import Analysis
-from harness.report.metrics import is_cost
+from harness.report.loading import published
 from harness.report.papers import Paper, PrintedColumn, PrintedRow, PrintedTable, papers
-from harness.report.published import Figure, claimed_method, published_figures
 from harness.report.tables import cells
 from harness.report.tables.model import ABSENT, Cell, Line, Row, Table, annotated, filled
 from harness.report.verdicts import Check
@@ -27,7 +27,7 @@ def _our_runs(table: PrintedTable, groups: Sequence[Group]) -> dict[Run, dict[in
         group, scored = each.group, each.column
         for index, column in enumerate(table.columns):
             if _fits(column, *scored):
-                machine = group.hardware if is_cost(each.metric) and group.hardware not in group.variant else ""
+                machine = group.hardware if each.score.cost and group.hardware not in group.variant else ""
                 details = listed(*group.variant, machine, "" if column.setting else each.setting)
                 runs[group.job.method, group.job.backbone, details][index] = each
     return runs
@@ -57,7 +57,7 @@ def _our_row(
     lines = [Line(name, [Cell() for _ in table.columns]) for name in (table.selection, other, "n", "gap")]
     for index, each in scores.items():
         group, divisor, check = each.group, table.columns[index].divisor, checks.get(each)
-        origin = () if group.control or check else (f"pretrained on {group.job.pretrain_data}",)
+        origin = () if group.job.control or check else (f"pretrained on {group.job.pretrain_data}",)
         notes = tuple(note for note in (*cells.run_notes(each), *origin) if note not in group.variant)
         lines[0].cells[index] = Cell(cells.estimate(each, divisor), notes=notes, score=each)
         if second := each.read(other):
@@ -87,9 +87,9 @@ def _table(paper: Paper, table: PrintedTable, analysis: Analysis, figures: Seque
 
 
 def printed_tables(analysis: Analysis) -> list[Table]:
-    """Those in which we have a row. A demonstration has none."""
-    if analysis.demo:
+    """The tables in which we have a row. Demonstrations and validation scores have none."""
+    if not analysis.scope.comparable:
         return []
     quoted = {row.method for paper in papers() for table in paper.tables for row in table.rows}
-    figures = list(published_figures(quoted).values())
+    figures = [figure for method in quoted for figure in published(method).figures]
     return [each for paper in papers() for table in paper.tables for each in _table(paper, table, analysis, figures)]

@@ -1,88 +1,77 @@
 """The tables of ablations and grids."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import re
+from collections.abc import Mapping
 
-from harness.report.aggregates import Aggregate, Column, Group
-from harness.report.statistics.ranking import Ranking
-from harness.report.sweeps import Grid, Study, varied
+from harness.plugins.published import Ablation
+from harness.report.aggregates import Aggregate
+from harness.report.statistics.ranking import best_first
+from harness.report.sweeps import Sweep
 from harness.report.tables import cells
 from harness.report.tables.leaderboards import score_lines
 from harness.report.tables.model import Cell, Line, Row, Table, annotated, filled, lift
-from harness.report.variants import assignments, differing
-from harness.report.words import listed, natural_order
-from harness.runs.overrides import spelt
-from harness.runs.records import Job
+from harness.report.verdicts import Check
+from harness.report.words import grouped, listed, natural_order, unique
 
 
-def _caption(usual: cells.Counts, rankings: Iterable[Ranking], baseline: str) -> str:
-    rankings = list(rankings)
-    change = f"Changes are from {baseline}." if any(ranking.baseline for ranking in rankings) else ""
-    tests = cells.tests_caption(each for ranking in rankings for each in ranking.comparisons.values())
-    return " ".join(filter(None, [cells.spread_caption(usual), change, tests]))
+def _caption(sweep: Sweep, usual: cells.Counts) -> str:
+    scored = "On the test set." if sweep.first.scope.split == "test" else "On validation shapes."
+    tests = cells.tests_caption(each for own in unique(sweep.rankings.values()) for each in own.comparisons.values())
+    change = "Changes are from the default." * bool(sweep.defaults)
+    return " ".join(filter(None, [scored, cells.spread_caption(usual), change, tests]))
 
 
-def study_table(study: Study) -> Table:
+def _ablation_table(sweep: Sweep, ablation: Ablation, checks: Mapping[Aggregate, Check]) -> Table:
     """The lines of the other tables are columns here, as the papers give each setting one row."""
-    ablation, ranking, keys = study.ablation, study.ranking, varied(study.ablation)
-    usual, first = cells.usual_counts(ranking.entries), ranking.entries[0]
-    stated = [text for each in ranking.entries for key, text in _changes(each.group).items() if key in keys]
-    by_reading = score_lines(
-        study.entries, [ranking] * len(study.entries), usual, study.checks, [*stated, *study.context], "change"
-    )
-    if study.checks:  # also for the rows that were not run
-        printed = [Cell() if row.mean is None else Cell(f"{row.mean:.1f}") for row in ablation.rows]
-        by_reading = [Line(line.name, printed) if line.name == "paper" else line for line in by_reading]
-    ran = [index for index, entry in enumerate(study.entries) if entry]
-    shared = [note for line in by_reading for note in lift([line.cells[index] for index in ran])]
+    usual, first, context = cells.usual_counts(sweep.scores), sweep.scores[0], sweep.context(sweep.first)
+    by_label = {sweep.rows[each.group]: each for each in sweep.scores}
+    printed = dict.fromkeys(by_label.keys() - {row.label for row in ablation.rows}, Cell())
+    printed = {
+        row.label: Cell() if row.mean is None else Cell(f"{row.mean:g}" if row.mean % 1 else f"{row.mean:.1f}")
+        for row in ablation.rows
+    } | printed
+    entries = [by_label.get(label) for label in printed]
+    stated = [*context, *(text for group in sweep.rows for text in sweep.changes(group))]
+    lines = score_lines(entries, sweep.rankings, usual, checks, stated, "change")
+    lines = [Line(line.name, list(printed.values())) if line.name == "paper" else line for line in lines]
+    shared = [
+        note for line in lines for note in lift([own for own, ran in zip(line.cells, entries, strict=True) if ran])
+    ]
     rows = []
-    for index, (row, entry) in enumerate(zip(ablation.rows, study.entries, strict=True)):
-        score, *others = (line.cells[index] for line in by_reading)
-        label = f"{row.label} (default)" if entry and entry is ranking.baseline else row.label
-        rows.append(Row((label,), [Line("", [score if entry else Cell("no score"), *others])], notes=tuple(shared)))
-
+    for label, entry, score, *others in zip(printed, entries, *(line.cells for line in lines), strict=True):
+        name = f"{label} (default)" if entry and entry.group in sweep.defaults else label
+        rows.append(Row((name,), [Line("", [score if entry else Cell("no score"), *others])], notes=tuple(shared)))
     job = first.group.job
-    subject = listed(job.method, job.backbone, *study.context, job.protocol, job.dataset, first.setting, first.metric)
-    source = next((f" Published rows: {check.figure.source}." for check in study.checks.values()), "")
-    caption = f"{subject}. {_caption(usual, [ranking], 'the default')}{source}"
-    remarks = [ablation.note] if study.checks and ablation.note else []
-    columns = [(line.name,) for line in by_reading]
+    subject = listed(job.method, job.backbone, *context, job.protocol, *first.column)
+    source = next((f" Published rows: {check.figure.source}." for check in checks.values()), "")
+    caption = f"{subject}. {_caption(sweep, usual)}{source}"
+    remarks, columns = [ablation.note] if checks and ablation.note else [], [(line.name,) for line in lines]
     return annotated(Table(f"{ablation.name}: {ablation.title}", caption, ("setting",), columns, rows, remarks))
 
 
-def _changes(group: Group) -> dict[str, str]:
-    return assignments(group.job.overrides)
+def _grid_table(sweep: Sweep) -> Table:
+    columns, usual = cells.ordered_columns(sweep.scores), cells.usual_counts(sweep.scores)
+    points = grouped(sweep.scores, lambda each: (sweep.rows[each.group], listed(*sweep.context(each.group))))
+    contexts, rows = unique(context for _, context in points), []
+    for point, context in sorted(points, key=lambda key: natural_order(str(key[::-1]))):
+        own = {each.column: each for each in points[point, context]}
+        entries, group = [own.get(column) for column in columns], points[point, context][0].group
+        lines = score_lines(entries, sweep.rankings, usual, {}, [*sweep.changes(group), *group.variant], "change")
+        *leading, final = re.split(r"(?:^| )[\w.-]+=", point, maxsplit=len(sweep.keys))[1:]
+        labels = (*leading, final + " (default)" * (group in sweep.defaults))
+        rows.append(Row(labels, filled(lines), block=context * (len(contexts) > 1)))
+    job = sweep.first.job
+    title, headings = cells.headings(job.stage, columns, sweep.scores)
+    remarks = []
+    for column, entries_of in grouped(
+        (each for each in sweep.scores if each.n and each.sign), lambda e: e.column
+    ).items():
+        winner = best_first(entries_of)[0]
+        lead = "" if sweep.rankings[winner].leaders == {winner} else ", though not significantly ahead of every other"
+        remarks.append(f"Winner on {listed(*column[:2])}: {sweep.rows[winner.group]}{lead}.")
+    title = f"Grid of {listed(f'{job.method} on {job.backbone}', *contexts * (len(contexts) == 1))}, {title}"
+    return annotated(Table(title, _caption(sweep, usual), tuple(sweep.keys), headings, rows, remarks))
 
 
-def _value(job: Job, key: str) -> str:
-    """Of a `--set` key, whether or not this job changed it."""
-    owner, _, name = key.rpartition(".")
-    settings = job.settings.get("protocol" if owner == job.protocol else owner or "method", {})
-    return spelt(job.overrides.get(key, settings.get(name, "default")))
-
-
-def grid_table(grid: Grid) -> Table:
-    changes = {group: _changes(group) for group in grid.groups}
-    keys = sorted(differing(changes.values()))
-    ranking_of = {each: ranking for _, ranking in grid.rankings for each in ranking.entries}
-    columns, usual = cells.ordered_columns(ranking_of), cells.usual_counts(ranking_of)
-    by_labels: dict[tuple[str, ...], dict[Column, Aggregate]] = defaultdict(dict)
-    for each in ranking_of:
-        group = each.group
-        rest = listed(*(part for part in group.variant if part not in changes[group].values()))
-        by_labels[*(_value(group.job, key) for key in keys), rest][each.column] = each
-    width = len(keys) + any(labels[-1] for labels in by_labels)
-    rows = []
-    for labels in sorted(by_labels, key=lambda labels: [natural_order(label) for label in labels]):
-        entries = [by_labels[labels].get(column) for column in columns]
-        group = next(iter(by_labels[labels].values())).group
-        stated = [text for key, text in changes[group].items() if key in keys]
-        rankings = [ranking_of[each] if each else None for each in entries]
-        lines = score_lines(entries, rankings, usual, {}, stated, "change")
-        *leading, final = labels[:width]
-        rows.append(Row((*leading, f"{final} (base)".strip() if group in grid.base else final), filled(lines)))
-    job = grid.groups[0].job
-    title, headings = cells.headings(job.protocol or "", columns)
-    caption = _caption(usual, (ranking for _, ranking in grid.rankings), "the base")
-    title = f"Variants of {job.method} on {job.backbone}, {title}"
-    return annotated(Table(title, caption, (*keys, "variant")[:width], headings, rows))
+def sweep_table(sweep: Sweep, checks: Mapping[Aggregate, Check]) -> Table:
+    return _ablation_table(sweep, sweep.ablation, checks) if sweep.ablation else _grid_table(sweep)
