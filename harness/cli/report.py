@@ -1,4 +1,4 @@
-"""The `report` command."""
+"""The `report` and `table` commands."""
 
 import warnings
 from pathlib import Path
@@ -42,3 +42,14 @@ def report(
     for problem in unique(str(each.message) for each in problems):
         console.print(one_line(problem), style="yellow")
     console.print(f"\nWritten to {content.output_folder}: {', '.join(path.name for path in written)}")
+
+
+def table(file: Annotated[Path, typer.Argument(help="A TOML file that chooses the rows and columns.")]) -> None:
+    """Write one table for a paper, as LaTeX and as Markdown, beside the file that lays it out."""
+    from harness.report import own_table
+    from harness.report.words import one_line
+
+    with warnings.catch_warnings(record=True) as problems:
+        written = own_table.table(file)
+    for line in [*(str(each.message) for each in problems), f"Written: {', '.join(map(str, written))}"]:
+        typer.echo(one_line(line))

@@ -48,10 +48,13 @@ class Figure(Entry):
     spread: str = "seeds"
     pretrain_data: str | None = None
     hardware: str = ""
+    precision: Literal["", "float32", "bfloat16", "float16"] = ""
     paper: str
     where: str  # the table or section
     rule: str  # how the paper chose the number, in words
     note: str = ""  # a doubt
+    misprint: str = ""  # why it is probably one, which rules out a verdict
+    rivals: dict[str, float] = Field(default_factory=dict)  # other methods' figures that a verdict must tell it from
     differences: tuple[str, ...] = ()  # that hold for every run of ours, and rule out a verdict
     departures: tuple[str, ...] = ()  # that hold for every run of ours, and leave the verdict standing
     accepted: tuple[str, ...] = ()  # patterns of a run's differences that leave the verdict standing
@@ -92,6 +95,7 @@ class Ablation(Entry):
 
 
 class Published(NamedTuple):
+    name: str = ""  # as tables display it
     figures: tuple[Figure, ...] = ()
     ablations: tuple[Ablation, ...] = ()
 
@@ -103,6 +107,7 @@ def read_published(path: Path, method: str) -> Published:
         merged = (shared | table | own for table in shared.get("tables", []) for own in table.get("figures", [{}]))
         figures = ({key: each[key] for key in each.keys() - {"tables", "figures"}} for each in merged)
         return Published(
+            str(content.get("name", "")),
             tuple(Figure.model_validate(each | owner) for each in figures),
             tuple(Ablation.model_validate(each | owner) for each in content.get("ablations", [])),
         )

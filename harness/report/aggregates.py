@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from harness.runs.records import Record, Score
 
 DEMO = "demo"
 FOLDS = "folds"
+VOTING = "voting seeds"
 PRETRAINING_RUNS = "pretraining runs"
 
 Seeds = tuple[int, int]  # of the pretraining and of the evaluation
@@ -53,7 +54,8 @@ class Group:
     records: list[Record]  # in the order of their seeds, failures included
     published: Published
     superseded: bool
-    failed_pretrainings: set[int]  # their seeds, which leave no record in an evaluation's own group
+    origins: list[Record]  # of the pretraining or import that it descends from, over all seeds
+    parent: "Group | None" = None
     variant: Label = ()  # what tells it from other runs of its method
 
     def __post_init__(self) -> None:
@@ -64,8 +66,9 @@ class Group:
         plans = grouped((record.job for record in self.records), lambda job: job.pretrain_seed)
         self.planned_jobs = sum(max(len(own), *(job.planned_seeds for job in own)) for own in plans.values())
         self.spread, self.planned_n = job.spread, self.planned_jobs  # what n counts, and what it should be
-        if len(plans) > 1:
-            self.spread, self.planned_n = PRETRAINING_RUNS, len(plans.keys() | self.failed_pretrainings)
+        if len(plans) > 1:  # a failed pretraining leaves no record in an evaluation's own group
+            lost = {record.job.pretrain_seed for record in self.origins if record.error}
+            self.spread, self.planned_n = PRETRAINING_RUNS, len(plans.keys() | lost)
         self.failed_jobs = len(self.records) - len(self.finished)
         self.hardware = "; ".join(sorted({record.hardware for record in self.finished}))
         self.accepted_edits = any(record.accepted_from for record in self.records)
@@ -125,6 +128,7 @@ class Aggregate:
         self.group, self.score, self.values, self.position = group, score, values, len(group.aggregates)
         self.setting, self.metric, self.selection = score.setting, score.metric, score.selection
         self.column = Column(group.job.dataset, score.setting, score.metric)
+        self.subject = group.job.backbone, group.job.stage, *self.column, score.selection  # as a published figure's
         self.sign = {"higher": 1, "lower": -1, None: 0}[score.better]
         self.runs: list[float] = group.independent(values)
         self.n = n = len(self.runs)
@@ -134,25 +138,32 @@ class Aggregate:
     def read(self, selection: str) -> "Aggregate | None":
         return self.group.aggregates.get((self.setting, self.metric, selection))
 
+    def before_voting(self) -> "Aggregate | None":
+        """For a voting score, that of the fine-tuning seeds, one of which gave the model that votes."""
+        parent = self.group.parent if self.group.job.spread == VOTING else None
+        alike = (each for each in aggregates_of([parent] if parent else []) if each.subject[4:] == self.subject[4:])
+        return next(alike, None)
+
     def selection_gain(self) -> float | None:
         """What choosing on the scored shapes added to this reading."""
         last = self.read("last")
         return self.mean - last.mean if last and last is not self and self.n else None
 
 
-def aggregates_of(groups: Sequence[Group]) -> Iterator[Aggregate]:
+def aggregates_of(groups: Iterable[Group]) -> Iterator[Aggregate]:
     return (each for group in groups for each in group.aggregates.values())
 
 
 def pool(records: Sequence[Record], superseded: Collection[str] = (), failed_rows: bool = False) -> list[Group]:
     """The groups, in the order of the report's rows. One whose every job failed is kept only for `failed_rows`."""
     jobs = {record.job.id: record.job for record in records}
-    failed = grouped((record.job for record in records if record.error), lambda job: job.group)
-    figures_of, groups = cache(published), []
-    for name, members in grouped(sorted(records, key=seeds_of), lambda record: record.job.group).items():
-        lost = {job.pretrain_seed for job in failed.get(_origin(members[0].job, jobs).group, ())}
-        figures = figures_of(members[0].job.method, members[0].path.parent.parent)
-        groups.append(Group(members, figures, name in superseded, lost))
+    members = grouped(sorted(records, key=seeds_of), lambda record: record.job.group)
+    figures_of, by_name = cache(published), {}
+    for name, own in members.items():
+        figures = figures_of(own[0].job.method, own[0].path.parent.parent)
+        by_name[name] = Group(own, figures, name in superseded, members[_origin(own[0].job, jobs).group])
+    for group in (groups := list(by_name.values())):
+        group.parent = by_name[jobs[group.job.parent].group] if group.job.parent and group.job.parent in jobs else None
     for task in grouped(groups, lambda group: (group.job.stage, group.job.dataset, group.job.setting)).values():
         for group in (group for group in task if failed_rows and not group.finished):
             for each in list(aggregates_of(task)):  # it takes its neighbours' columns

@@ -3,22 +3,22 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from harness.errors import HarnessError, unknown
-from harness.report import verdicts
 from harness.report.aggregates import pool
-from harness.report.analysis import Analysis, analyse
-from harness.report.findings import Finding, contests, reproductions
+from harness.report.analysis import Analysis, contests, reproductions
 from harness.report.loading import Loaded, load
-from harness.report.tables.leaderboards import further_tables, main_tables
+from harness.report.tables.leaderboards import protocol_tables
 from harness.report.tables.model import Table
 from harness.report.tables.printed import printed_tables
+from harness.report.tables.summary import summary_tables
 from harness.report.tables.sweeps import sweep_table
-from harness.report.words import counted, listed, unique
+from harness.report.variants import method_colours
+from harness.report.words import counted, grouped, listed, unique
 
 if TYPE_CHECKING:
     from harness.report.figures import Drawn
@@ -33,46 +33,43 @@ DEMO_WARNING = ": a demonstration, not comparable with any paper"
 VALIDATION_WARNING = ", on validation shapes (for choosing; these are not test scores)"
 LEGEND = {
     "last": "The last epoch, or the mean voting round, in percent unless the metric names a unit. Ranks go by it.",
-    "best": "The best epoch or round on the test set, as the papers choose; in brackets, what that choice added.",
+    "best": "The best epoch or round on the scored shapes, as the papers choose; in brackets, what that choice added.",
     "bold": "The best of its block and column, and all that no row is significantly ahead of.",
     "undecided": "No significant difference: these runs cannot tell the two apart, though more might.",
     "gain": "Over the untrained control, with its 95% interval. A star marks p < 0.05 after Holm's correction.",
-    "gap": f"Ours less the published figure. {verdicts.RULE}",
+    "gap": "Ours less the published figure, read by the paper's own rule. Its margin is 1.96 standard errors, and at "
+    "least 0.5 points (a time: 10%). Under other conditions than the paper's there is no verdict, and notes name them.",
+    "reproduced": "The gap is within the margin, and no rival's figure, nor the lack of any effect, would have passed.",
+    "consistent": "The gap is within the margin, but that cannot tell the paper's figure from a rival's or no effect.",
 }
 
 
-@dataclass(frozen=True)
-class Chapter:
+class Chapter(NamedTuple):
     title: str
     tables: list[Table]
     files_only: bool = False
     folded: bool = False  # on the page
 
 
-@dataclass(frozen=True)
 class Section:
     """The tables and findings of one preset and split."""
 
-    title: str
-    answers: dict[str, list[Finding]]  # by question
-    chapters: list[Chapter]
-
-
-def _section(analysis: Analysis) -> Section:
-    sweeps = [sweep_table(sweep, checks) for sweep, checks in analysis.ablation_checks.items()]
-    chapters = [
-        Chapter("Leaderboards", list(main_tables(analysis))),
-        Chapter("In the papers' tables", printed_tables(analysis), files_only=True),
-        Chapter("Ablations and grids", sweeps),
-        Chapter("Pairs and other metrics", list(further_tables(analysis)), files_only=True, folded=True),
-    ]
-    answers = {"Did it reproduce?": reproductions(analysis), "Which is better?": contests(analysis)}
-    demo, preset, split = analysis.scope
-    return Section(
-        f"Preset {preset}{VALIDATION_WARNING * (split == 'val')}{DEMO_WARNING * demo}",
-        {question: findings for question, findings in answers.items() if findings},
-        [chapter for chapter in chapters if chapter.tables],
-    )
+    def __init__(self, analysis: Analysis) -> None:
+        demo, preset, split = analysis.scope
+        self.title = f"Preset {preset}{VALIDATION_WARNING * (split == 'val')}{DEMO_WARNING * demo}"
+        answers = {"Did it reproduce?": reproductions(analysis), "Which is better?": contests(analysis)}
+        self.answers = {question: findings for question, findings in answers.items() if findings}
+        leaderboards, further = protocol_tables(analysis)
+        chapters = [
+            Chapter("Summary", list(summary_tables(analysis))),
+            Chapter("Leaderboards", leaderboards),
+            Chapter("In the papers' tables", list(printed_tables(analysis)), files_only=True),
+            Chapter("Ablations and grids", [sweep_table(*each) for each in analysis.ablation_checks.items()]),
+            Chapter("Pairs and other metrics", further, files_only=True, folded=True),
+        ]
+        self.chapters = [chapter for chapter in chapters if chapter.tables]
+        for chapter in self.chapters if split == "val" else ():  # a table may be copied out of its section
+            chapter.tables[:] = [replace(table, title=f"{table.title}, on validation") for table in chapter.tables]
 
 
 class Results:
@@ -81,6 +78,7 @@ class Results:
     def __init__(self, title: str, loaded: Loaded, failed_rows: bool) -> None:
         self.title, self.loaded = title, loaded
         self.groups = pool(loaded.records, loaded.superseded, failed_rows)
+        self.colours = method_colours(group.job for group in self.groups)
         self.pictures: dict[str, Drawn] = {}  # by their files' stems, once they are drawn
         self.left_out = (
             f"Left out: {counted(loaded.left_out, 'rows')} of superseded code or defaults. `report --all` adds them."
@@ -89,11 +87,12 @@ class Results:
 
     @cached_property
     def analyses(self) -> list[Analysis]:
-        return analyse(self.groups)
+        scored = (group for group in self.groups if group.job.protocol and group.aggregates)
+        return [Analysis(members) for members in grouped(scored, lambda group: group.scope).values()]
 
     @cached_property
     def sections(self) -> list[Section]:
-        return [section for section in map(_section, self.analyses) if section.chapters]
+        return list(map(Section, self.analyses))
 
     @cached_property
     def failures(self) -> list[str]:
@@ -106,11 +105,6 @@ class Results:
             f"{names}, seed{'s' * (len(seeds) > 1)} {listed(*map(str, sorted(seeds)))}: {error}"
             for (names, error), seeds in sorted(alike.items())
         ]
-
-    def sources(self) -> list[str]:
-        """How each published figure that we compare with was chosen."""
-        figures = (check.figure for analysis in self.analyses for check in analysis.checks.values())
-        return sorted({f"{each.source} ({each.method}, {each.protocol}): {each.rule}" for each in figures})
 
 
 @dataclass(frozen=True)
@@ -141,8 +135,11 @@ class Report:
         lists["Failed reference jobs"] = self.reference.failures
         return {title: entries for title, entries in lists.items() if entries}
 
+    @property
     def sources(self) -> list[str]:
-        return unique(source for part in self.parts for source in part.sources())
+        """How each published figure that we compare with was chosen."""
+        figures = (check.figure for part in self.parts for own in part.analyses for check in own.checks.values())
+        return sorted({f"{each.source} ({each.method}, {each.protocol}): {each.rule}" for each in figures})
 
     def require_content(self) -> None:
         if not (self.own.sections or self.reference.sections or self.problems):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from harness.report.aggregates import Aggregate, aggregates_of
 from harness.report.analysis import Analysis
-from harness.report.statistics.inference import Comparison, interval_of_mean
+from harness.report.statistics import Comparison, interval_of_mean
 from harness.report.words import unique
 from harness.runs.records import Record
 
@@ -34,7 +34,7 @@ def run_frame(records: Sequence[Record]) -> pd.DataFrame:
 
 def _rows(analysis: Analysis) -> Iterator[list[Any]]:
     gains, leads = dict[Aggregate, Comparison | None](), dict[Aggregate, bool]()
-    for _, ranking in analysis.rankings():
+    for _, ranking in (pair for own in analysis.rankings.values() for pair in own):
         gains |= {each: ranking.gain(each) for each in ranking.baselines}
         for each in ranking.entries if ranking.leaders else ():  # a control can be in several rankings
             leads[each] = leads.get(each, True) and each in ranking.leaders

@@ -28,6 +28,8 @@ def load(
     found = [record for folder in folders for record in Store(Path(folder)).records(skipped)]
     old = superseded(record.job for record in found)
     tagged = {record.job.group for record in found if set(record.job.tags) & set(tags)}
+    parents = {record.job.parent for record in found if record.job.group in tagged}
+    tagged |= {record.job.group for record in found if record.job.id in parents}
     by_id: dict[str, Record] = {}
     for record in sorted(found, key=lambda record: (record.job.id, bool(record.error))):
         job = record.job

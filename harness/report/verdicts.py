@@ -1,36 +1,32 @@
-"""Sets a score beside its published figure, and says whether it reproduces that."""
+"""Sets a score beside its published figure, and says whether it reproduces that. docs/statistics.md has the rules."""
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from harness.differences import Difference
 from harness.plugins.published import Figure
-from harness.report.aggregates import PRETRAINING_RUNS, Aggregate, Group
-from harness.report.papers import remarks
-from harness.report.sweeps import Sweep
+from harness.report.aggregates import FOLDS, PRETRAINING_RUNS, Aggregate, Group, aggregates_of
+from harness.report.comparisons import Sweep
+from harness.report.papers import benchmarks, rivals
 from harness.report.words import counted, number, unique
 
-VERDICTS = REPRODUCED, ABOVE, BELOW = "reproduced", "above", "below"
+VERDICTS = REPRODUCED, CONSISTENT, ABOVE, BELOW = "reproduced", "consistent", "above", "below"
 STANDARD_ERRORS = 1.96
 LEAST_MARGIN = 0.5  # points. Neither side's ± covers a second pretraining, or the choice of an epoch.
 COST_MARGIN = 0.1  # of the published figure
-RULE = (
-    f"A score is reproduced if its gap to the paper, read by the paper's own rule, is within {STANDARD_ERRORS} "
-    f"standard errors of that gap or within {LEAST_MARGIN} points (a time: within {COST_MARGIN:.0%}); otherwise it is "
-    "above or below. Under other conditions than the paper's there is no verdict, and the notes name the differences."
-)
 
 
-@dataclass(frozen=True, slots=True)
-class Check:
+class Check(NamedTuple):
     figure: Figure
+    unit: str
     gap: float  # ours less the paper's; NaN without a score, and between machines
     margin: float
     verdict: str  # empty where there are obstacles
     differences: tuple[str, ...]  # from the paper's conditions, beyond those that the jobs recorded
     obstacles: tuple[str, ...]  # the differences of either kind that rule out a verdict
+    doubt: str  # why a gap within the margin is only `consistent`
 
 
 def _matches(difference: Difference, patterns: Iterable[str]) -> bool:
@@ -44,10 +40,12 @@ def _on_other_hardware(ours: Aggregate, figure: Figure) -> bool:
 
 
 def _derived_differences(ours: Aggregate, figure: Figure) -> Iterator[tuple[str, bool]]:
-    """Each with whether it rules out a verdict."""
+    """The differences that only the figure reveals, each with whether it rules out a verdict."""
     group, job = ours.group, ours.group.job
-    if figure.pretrain_data not in (None, job.pretrain_data):
+    if figure.pretrain_data not in (None, job.pretrain_data):  # others' weights do not name theirs
         yield f"pretrained on {job.pretrain_data} (paper: {figure.pretrain_data})", job.pretrain_data != "unknown"
+    if figure.precision not in ("", job.precision):
+        yield f"{job.precision} (paper: {figure.precision})", False
     if figure.n and ours.n and (figure.n, figure.spread) != (ours.n, group.spread):
         too_few = len(ours.values) < figure.n  # more evidence than the paper has is no obstacle
         yield f"{counted(ours.n, group.spread)} (paper: {counted(figure.n, figure.spread)})", too_few
@@ -55,61 +53,82 @@ def _derived_differences(ours: Aggregate, figure: Figure) -> Iterator[tuple[str,
         yield "some planned jobs have no score", True
     if ours.n and _on_other_hardware(ours, figure):
         yield f"other hardware (paper: {figure.hardware or 'not stated'})", True
-    if group.superseded:
-        yield "superseded code", True
-    for pattern, lack in figure.needs.items():
-        if not any(_matches(each, [pattern]) for each in group.differences):
-            yield lack, True
-    yield from ((text, True) for text in figure.differences)
+    lacking = [text for need, text in figure.needs.items() if not any(_matches(d, [need]) for d in group.differences)]
+    yield from ((text, True) for text in [*lacking, *figure.differences, *["superseded code"] * group.superseded])
     yield from ((text, False) for text in figure.departures)
 
 
-def _margin(ours: Aggregate, figure: Figure) -> float:
-    """The test shapes are the same on both sides, so only the runs' noise counts. One side's ± stands in for both."""
-    if ours.score.cost:
-        return COST_MARGIN * figure.mean
-    our_std = ours.std if ours.n > 1 else figure.std or 0
-    their_std = our_std if figure.std is None else figure.std
-    error = math.sqrt(our_std**2 / max(ours.n, 1) + their_std**2 / (figure.n or 1))
-    return max(LEAST_MARGIN, STANDARD_ERRORS * error)
+def _variance(ours: Aggregate, figure: Figure) -> float:
+    """The gap's. Both sides have the same test shapes and folds, so only the runs' noise counts."""
+    their_std, their_n = (None, 1) if FOLDS in (figure.spread, ours.group.job.spread) else (figure.std, figure.n or 1)
+    our_std = ours.std if ours.n > 1 and ours.group.spread != FOLDS else their_std or 0  # one side's ± serves both
+    variance = our_std**2 / max(ours.n, 1) + (our_std if their_std is None else their_std) ** 2 / their_n
+    tuned = ours.before_voting()  # each side votes with a single fine-tuned model
+    return variance + (2 * tuned.std**2 if tuned and tuned.n > 1 else 0)
 
 
-def check(ours: Aggregate, figure: Figure) -> Check:
+def _check(ours: Aggregate, figure: Figure, others: Mapping[str, float], gap: float, variance: float) -> Check:
+    """`others` are the figures that a verdict must tell this one from, by their names."""
     derived = dict(_derived_differences(ours, figure))
-    accepted = (*figure.accepted, *figure.needs, *remarks().accepted)
-    unaccepted = (str(each) for each in ours.group.differences if not _matches(each, accepted))
-    obstacles = tuple(unique([*unaccepted, *(text for text, decisive in derived.items() if decisive)]))
-    gap = math.nan if _on_other_hardware(ours, figure) else ours.mean - figure.mean
-    margin, verdict = _margin(ours, figure), ""
-    if not obstacles:
-        looks_equal = number(abs(gap), figure.mean) == number(margin, figure.mean)  # as the tables round them
-        verdict = REPRODUCED if abs(gap) <= margin or looks_equal else ABOVE if gap > 0 else BELOW
-    return Check(figure, gap, margin, verdict, tuple(derived), obstacles)
+    accepted = (*figure.accepted, *figure.needs, *benchmarks().accepted)
+    obstacles = [str(each) for each in ours.group.differences if not _matches(each, accepted)]
+    obstacles += [text for text, decisive in derived.items() if decisive]
+    obstacles += ["the published figure is probably a misprint"] * bool(figure.misprint)
+    least = LEAST_MARGIN if ours.score.unit == "%" else LEAST_MARGIN / 100 * abs(figure.mean)
+    margin = COST_MARGIN * figure.mean if ours.score.cost else max(least, STANDARD_ERRORS * math.sqrt(variance))
+
+    def passes(gap: float) -> bool:  # as the tables round them
+        return abs(gap) <= margin or number(abs(gap), figure.mean) == number(margin, figure.mean)
+
+    # Another figure is ruled out if it would neither pass for the paper's, nor ours for it.
+    alike = [name for name, own in others.items() if passes(own - figure.mean) or passes(figure.mean + gap - own)]
+    nearest = min(alike, key=lambda name: abs(others[name] - figure.mean), default="")
+    doubt = f"the margin does not rule out {nearest}" if nearest else "no rival or control to rule out" * (not others)
+    verdict = (CONSISTENT if doubt else REPRODUCED) if passes(gap) else ABOVE if gap > 0 else BELOW
+    found = tuple(derived), tuple(unique(obstacles)), doubt * (verdict == CONSISTENT)
+    return Check(figure, ours.score.unit, gap, margin, verdict * (not obstacles), *found)
 
 
-def check_all(groups: Iterable[Group]) -> dict[Aggregate, Check]:
+def check_all(groups: Collection[Group]) -> dict[Aggregate, Check]:
     """Checks the scores that have a published figure. Demonstrations and validation scores have none."""
-    checks = {}
-    for group in (group for group in groups if group.scope.comparable):
-        for figure in group.published.figures:
-            task, reading = figure.subject[:3], (figure.setting, figure.metric, figure.selection)
-            if task == (group.job.backbone, group.job.protocol, group.job.dataset) and reading in group.aggregates:
-                checks[group.aggregates[reading]] = check(group.aggregates[reading], figure)
+    real, checks = [group for group in groups if group.scope.comparable], {}
+    controls = [each for each in aggregates_of(group for group in real if group.job.control) if each.n]
+    for group in real:
+        figures = {figure.subject: figure for figure in group.published.figures}
+        for ours in group.aggregates.values() if figures else ():
+            if figure := figures.get(ours.subject):
+                others = rivals(figure.method, figure.subject, figure.mean) | figure.rivals
+                if not group.job.control:
+                    others |= {f"our {e.group.name()}": e.mean for e in controls if e.subject == ours.subject}
+                gap = math.nan if _on_other_hardware(ours, figure) else ours.mean - figure.mean
+                checks[ours] = _check(ours, figure, others, gap, _variance(ours, figure))
     return checks
 
 
 def check_ablation(sweep: Sweep, main: Mapping[Aggregate, Check]) -> dict[Aggregate, Check]:
-    """Checks each row against its published figure, under the conditions of the paper's main result."""
-    ablation, job, checks = sweep.ablation, sweep.first.job, {}
-    task = ablation and (ablation.backbone, ablation.protocol, ablation.dataset)
-    if not (ablation and sweep.first.scope.comparable and task == (job.backbone, job.protocol, job.dataset)):
+    """Checks each row's change from the default row, under the conditions of the paper's main result."""
+    ablation, first = sweep.ablation, sweep.scores[0]
+    if not (ablation and first.group.scope.comparable):
         return {}
-    means = {row.label: row.mean for row in ablation.rows}
-    for ours in (each for each in sweep.scores if means.get(sweep.rows[each.group]) is not None):
-        known = main[ours].figure.model_dump() if ours in main else {"paper": ablation.method}
-        fields = ablation.model_dump(include={"method", "backbone", "protocol", "dataset", "setting", "where"})
-        fields |= {"metric": ours.metric, "selection": ours.selection, "mean": means[sweep.rows[ours.group]]}
-        fields |= {"std": None, "n": None, "note": "", "rule": "One value a row, by a rule not stated."}
-        accepted = (*known.get("accepted", ()), *sweep.keys)
-        checks[ours] = check(ours, Figure.model_validate(known | fields | {"accepted": accepted}))
+    known: dict[str, Any] = (
+        main[first].figure.model_dump(exclude={"mean"}) if first in main else {"paper": ablation.method}
+    )
+    known |= ablation.model_dump(include={"method", "backbone", "protocol", "dataset", "setting", "where"})
+    known |= {"metric": first.metric, "selection": first.selection, "std": None, "n": None, "note": "", "misprint": ""}
+    known |= {"accepted": (*known.get("accepted", ()), *sweep.keys)}
+    known |= {"rule": "One value a row, by a rule not stated. Its change from the default row is judged."}
+    rows = {row.label: Figure(**known, mean=row.mean) for row in ablation.rows if row.mean is not None}
+    figures = {
+        each: f for each in sweep.scores if (f := rows.get(sweep.rows[each.group])) and f.subject == each.subject
+    }
+    default, checks = next((each for each in figures if each.group in sweep.defaults and each.n), None), {}
+    for ours, figure in figures.items():
+        if default is None:
+            lacking = figure.model_copy(update={"differences": ("the default row has no score to change from",)})
+            checks[ours] = _check(ours, lacking, {}, math.nan, 0)
+        elif ours is not default:
+            base = figures[default]
+            gap = (ours.mean - default.mean) - (figure.mean - base.mean)
+            variance = _variance(ours, figure) + _variance(default, base)
+            checks[ours] = _check(ours, figure, {"no effect": base.mean}, gap, variance)
     return checks

@@ -1,5 +1,6 @@
 """Small helpers for the report's text."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
+TIME_UNITS = ((3600, " h"), (60, " min"))
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 
 
@@ -56,6 +58,14 @@ def number(value: float, like: float | None = None) -> str:
 def signed(value: float, like: float) -> str:
     text = number(value, like)
     return text if text.startswith("−") else f"+{text}"
+
+
+def amount(unit: str, value: float, std: float | None = None, like: float | None = None, sign: bool = False) -> str:
+    """Such as `93.7 ± 0.2`. Seconds become hours or minutes, where they or `like` are that many."""
+    like = value if like is None else like
+    size, name = next(((s, n) for s, n in TIME_UNITS if abs(like) >= s), (1, " s")) if unit == "s" else (1, "")
+    spread = "" if std is None or math.isnan(std) else f" ± {number(std / size, like / size)}"
+    return (signed if sign else number)(value / size, like / size) + spread + name
 
 
 def p_value(p: float) -> str:

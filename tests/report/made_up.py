@@ -102,6 +102,15 @@ def noisy_probe(accuracy, n=5, **job):
     return probe(hardness + noise < accuracy, **job)
 
 
+def voting(accuracy, spread, n=10, **job):
+    """Fine-tuning seeds that scatter by `spread`, and ten voting seeds of the first one's model, which barely do."""
+    job, draw = job | {"protocol": "finetune"}, random.Random(accuracy)
+    values = [{("no-voting", "accuracy", rule): accuracy + spread * (-1) ** seed for rule in BOTH} for seed in range(n)]
+    tuned = seeds(values, setting="no-voting", **job)
+    votes = [{("voting", "accuracy", rule): accuracy + draw.uniform(-0.02, 0.02) for rule in BOTH} for _ in range(10)]
+    return tuned + seeds(votes, setting="voting", spread="voting seeds", parent=tuned[0].job.id, **job)
+
+
 # The values at the paper preset of the settings that the ablations vary.
 DEFAULTS = {
     "point-jepa": {
@@ -128,13 +137,17 @@ def variant(accuracy, changes, method="point-jepa", n=3, **job):
     )
 
 
-def sweep(name, changes=None, **job):
-    """The records of `sweep NAME`, with scores near the published ones."""
+def sweep(name, changes=None, accuracy=None, **job):
+    """The records of `sweep NAME`, with scores near the published ones, or else all near `accuracy`."""
     ablation = ablations()[name]
     job = {"method": ablation.method, "backbone": ablation.backbone} | job
     job.setdefault("pretrain_data", "modelnet40" if ablation.method == "point-jem" else "shapenet55")
     rows = [(row, [SweepRow("ablation", name, row.label)]) for row in ablation.rows]
-    return [each for row, at in rows for each in variant(row.mean, row.settings | (changes or {}), sweeps=at, **job)]
+    return [
+        each
+        for row, at in rows
+        for each in variant(accuracy or row.mean, row.settings | (changes or {}), sweeps=at, **job)
+    ]
 
 
 def grid_point(accuracy, point, **job):

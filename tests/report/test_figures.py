@@ -15,7 +15,7 @@ from harness.exhibits import Cloud, Clouds, Exhibit, Heatmap, Scatter
 from harness.report import figures
 from harness.report.aggregates import pool
 from harness.report.figures import draw, plot, spheres, text
-from harness.report.figures.style import paper_style
+from harness.report.figures.canvas import paper_style
 from harness.report.loading import load
 from harness.report.variants import GREY, PALETTE
 from harness.runs.records import arrays_path
@@ -204,7 +204,7 @@ def test_confusion_is_the_share_of_each_true_class_over_seeds(plots):
         record(12.0, protocol="ranks"), per_shape={"labels": labels, "svm/last": labels}, class_names=names
     )
     folds = classified(labels, labels, names, protocol="folded", spread="folds")
-    [drawn] = plots([*runs, not_classes, folds], "confusion").values()
+    [drawn] = plots([*runs, not_classes, folds], "matrices").values()
     ax = drawn.figure.axes[0]
     assert ax.images[0].get_array().tolist() == [[75, 25, 0], [0, 100, 0], [None] * 3]
     assert rows(drawn.figure) == names and ax.get_ylabel() == "true class"

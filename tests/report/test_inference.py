@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from harness.report.statistics.inference import Sample, compare, holm, interval_of_mean
+from harness.report.statistics import Sample, compare, holm, interval_of_mean
 
 
 def runs(scores, seeds=None, folds=False):
@@ -83,10 +83,15 @@ def test_a_single_run_is_as_noisy_as_one_of_the_other_side():
     assert compare(runs([99]), runs([90, 92, 94])).half_width == pytest.approx(4.303 * 2.3094, abs=1e-3)
 
 
-def test_without_any_noise_there_is_a_tie_or_no_test():
+def test_without_any_noise_there_is_a_tie_or_an_untested_difference():
     assert compare(runs([90, 90]), runs([90, 90])).p == 1
-    assert compare(runs([91, 91]), runs([90, 90])) is None
-    assert compare(runs([90]), runs([90])) is None
+    for first, second in [([91], [90]), ([91, 93, 95], [90, 92, 94])]:
+        result = compare(runs(first), runs(second))
+        assert (result.difference, result.tested, result.significant) == (1, False, False)
+
+
+def test_no_interval_exceeds_what_is_possible():
+    assert compare(runs([100, 10]), runs([0, 50])).interval == (-100, 100)
 
 
 def test_agreeing_on_few_shapes_leaves_a_wide_interval():

@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.differences import Difference
 from harness.report.api import write_report
 from harness.report.outputs.latex import PREAMBLE, escape
+from harness.report.own_table import table
 from tests.report.made_up import every_protocol, record, save, sweep
 
 pytestmark = pytest.mark.skipif(
@@ -49,9 +51,30 @@ def test_names_read_back_the_same(tmp_path_factory, names):
     assert compiled(source).replace(" ", "").split() == names
 
 
-def test_every_character_compiles(tmp_path):
+BARE = "\\documentclass{article}\\usepackage{booktabs}\\begin{document}\n%s\n\\end{document}"
+
+
+@pytest.mark.parametrize(
+    "document", [BARE, f"{PREAMBLE}\n%s\n\\end{{document}}".replace("% A", "%% A")], ids=["bare", "ours"]
+)
+def test_every_character_compiles(tmp_path, document):
     characters = [chr(code) for code in (*range(0x500), *range(0x2000, 0x2300), 0x1F600)]
-    lines = ("".join(characters[start : start + 6]) for start in range(0, len(characters), 6))
-    body = "\n\n".join(map(escape, lines))
-    (tmp_path / "all.tex").write_text(f"{PREAMBLE}\n{body}\n\\end{{document}}", encoding="utf-8")
+    lines = ("".join(characters[start : start + 4]) for start in range(0, len(characters), 4))
+    (tmp_path / "all.tex").write_text(document % "\n\n".join(map(escape, lines)), encoding="utf-8")
     assert "[U+1F600]" in compiled(tmp_path / "all.tex")
+
+
+def test_a_users_table_compiles_with_booktabs_alone(tmp_path):
+    save(tmp_path / "results", [record(91.0, method="mine", differences=[Difference("overlap", "3", "3% shared")])])
+    (tmp_path / "main.toml").write_text("""
+        label = "tab:main_1"
+        caption = "R&D"
+        columns = [{ heading = "Top_1 %", protocol = "linear-probe", dataset = "modelnet40" }]
+        rows = [{ name = "[A]", cite = "a_2020", values = ["88.0"] }, { name = "Mine", method = "mine", ours = true }]
+    """)
+    table(tmp_path / "main.toml")
+    body = r"\input{main}See \ref{tab:main_1}.\begin{thebibliography}{9}\bibitem{a_2020}A.\end{thebibliography}"
+    (tmp_path / "paper.tex").write_text(BARE % body)
+    compiled(tmp_path / "paper.tex")
+    text = compiled(tmp_path / "paper.tex")
+    assert all(part in text for part in ("R&D", "[A] [1] 88.0", "Mine (ours) 91.0", "3% shared", "See 1."))

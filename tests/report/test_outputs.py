@@ -22,13 +22,13 @@ def widest(text):
     return max(map(cell_len, text.splitlines()))
 
 
-@pytest.mark.parametrize(("preset", "most_lines"), [("demo", 110), ("paper", 140)])
+@pytest.mark.parametrize(("preset", "most_lines"), [("demo", 130), ("paper", 180)])
 def test_three_methods_give_one_compact_table_per_protocol(tmp_path, preset, most_lines):
     for method, backbone in [("point-jepa", "transformer"), ("point-jem", "dgcnn"), ("untrained", "dgcnn")]:
         save(tmp_path, every_protocol(preset=preset, method=method, backbone=backbone))
     output = printed(tmp_path)
     assert all(f"\n{protocol}: " in output for protocol in PROTOCOLS)
-    assert len(re.findall("^─", output, re.MULTILINE)) == len(PROTOCOLS)
+    assert len(re.findall("^─", output.partition("\nfew-shot: ")[2], re.MULTILINE)) == len(PROTOCOLS)
     assert widest(output) <= 100
     assert len(output.splitlines()) <= most_lines
     assert ("93.7 ± 0.2" in output) == (preset == "paper")
@@ -41,7 +41,7 @@ def test_files_hold_every_score_and_the_terminal_no_breakdown(tmp_path):
     frame, cells = scores(tmp_path), plain_texts(markdown(tmp_path))
     assert "airplane" in cells
     starts = {cell.partition(" (")[0].partition(" [")[0] for cell in cells}
-    for row in frame.itertuples():
+    for row in frame.query("unit != 's'").itertuples():
         assert (f"{row.mean:.1f} ± {row.std:.1f}" if row.n > 1 else f"{row.mean:.1f}") in starts
     written = pd.read_csv(tmp_path / "report" / "scores.csv")
     assert list(written) == list(frame)
@@ -49,20 +49,22 @@ def test_files_hold_every_score_and_the_terminal_no_breakdown(tmp_path):
 
 
 def test_times_come_with_their_hardware(tmp_path):
-    times = {("measured", "pretrain_seconds", "last"): 1234.5}
+    times = {("measured", "pretrain_seconds", "last"): 136969}
     for name in ("H100", "Laptop"):
         save(tmp_path, [record(times, protocol="timing", dataset="shapenet55", hardware=name, group=name)])
     for output in (printed(tmp_path), markdown(tmp_path)):
-        assert re.search(r"H100.*\n.*1,234", output)
-        assert re.search(r"Laptop.*\n.*1,234", output)
-        assert re.search(r"27,000.*other hardware \(paper: RTX A5500\\?\)", output, re.DOTALL)
+        assert re.search(r"H100.*\n.*38\.0 h", output)
+        assert re.search(r"Laptop.*\n.*38\.0 h", output)
+        assert re.search(r"7\.5 h.*other hardware \(paper: RTX A5500\\?\)", output, re.DOTALL)
 
 
 def test_a_new_protocol_gets_a_table(tmp_path):
     values = {(f"noise-{level}", "chamfer_mm", "last"): level / 1000 for level in range(1, 21)}
     output = printed(save(tmp_path, [record(values, protocol="denoise", dataset="mine")]))
-    assert "denoise: mine, chamfer_mm" in output
-    assert re.findall(r"0\.0\d+", output.partition("last: ")[0]) == [f"{value:g}" for value in values.values()]
+    assert "denoise: mine, chamfer mm" in output
+    assert re.findall(r"0\.0\d+", output.partition("last: ")[0].partition("denoise: ")[2]) == [
+        f"{value:g}" for value in values.values()
+    ]
     assert widest(output) <= 100
 
 
@@ -94,7 +96,9 @@ def test_differences_become_numbered_notes(tmp_path):
 def test_a_long_table_is_cut_short_on_the_terminal_only(tmp_path):
     output = printed(save(tmp_path, [record(method="mine", overrides={"k": k}) for k in range(30)]))
     assert "6 more rows" in output
-    assert markdown(tmp_path).partition("### In the papers")[0].count(" | 90.0 |") == 30
+    assert (
+        markdown(tmp_path).partition("### In the papers")[0].partition("### Leaderboards")[2].count(" | 90.0 |") == 30
+    )
 
 
 @pytest.mark.parametrize("name", ["_a_&amp;", "<b>x</b>", "a|b\\|c", "[red]x[/red](y)", "=SUM(A1)", ":smile:*x*"])

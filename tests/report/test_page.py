@@ -15,6 +15,8 @@ from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 
 from harness.report.api import write_report
+from harness.report.figures import plot
+from harness.report.loading import load
 from tests.report.made_up import every_protocol, noisy_probe, record, save
 
 NAME = "</script><img src=x onerror=alert(1)> &amp; \"a_b'"
@@ -58,13 +60,13 @@ def test_a_score_opens_by_keyboard_with_its_runs_and_command(browser, tmp_path):
     visit(browser, save(tmp_path, runs + noisy_probe(70, 3, method="untrained")))
     assert find(browser, "tbody .label").text.startswith(NAME)
 
-    for _ in range(20):
+    for _ in range(30):
         ActionChains(browser).send_keys(Keys.TAB).perform()
         if (score := browser.switch_to.active_element).get_attribute("data-score"):
             break
     ActionChains(browser).send_keys(Keys.ENTER).perform()
     assert find(browser, "#title").text == f"{NAME} on transformer"
-    assert re.search(r"Against untrained\s+\+\d+\.\d \(", find(browser, "#facts").text)
+    assert re.search(r"Against untrained\s+\+\d+\.\d\*? \(", find(browser, "#facts").text)
     repeat = ["python", "-m", "harness", "run", *OPTIONS, "--seeds", "3", "--pretrain-seeds", "2"]
     assert shlex.split(find(browser, "#command").text) == repeat
     values = [line.split()[2] for line in find(browser, "#runs").text.splitlines()]
@@ -89,14 +91,49 @@ def test_it_fits_a_phone_and_each_link_and_score_leads_somewhere(browser, tmp_pa
             score.click();
             const dialog = document.querySelector('dialog'), box = dialog.getBoundingClientRect();
             const shown = dialog.open && box.left >= 0 && box.right <= 360 && dialog.scrollWidth <= 360;
-            const isHours = score.closest('.scroll').ariaLabel.includes('Pretraining time');
-            const fine = shown && (isHours || dialog.textContent.includes(score.textContent));
+            const fine = shown && dialog.textContent.includes(score.textContent);
             dialog.close();
             return !fine;
         }).map(score => score.textContent)""")
     assert mismatches == []
     ours, theirs = (find(browser, f".card:has(.ours) tbody{kind} td") for kind in (".ours", ":not(.ours)"))
     assert ours.value_of_css_property("background-color") != theirs.value_of_css_property("background-color")
+
+
+def test_tables_sort_within_their_blocks_and_filter(browser, tmp_path):
+    accuracies = {"m10": 9.0, "m9": 80.0, "point-jepa": 100.0}
+    save(tmp_path, [record(value, method=name) for name, value in accuracies.items()])
+    visit(
+        browser,
+        save(tmp_path, [record(50.0, method="other", backbone="dgcnn"), record(70.0, method="m2", protocol="x")]),
+    )
+    table = find(browser, "main table")
+
+    def rows():
+        return [each.text for each in table.find_elements("css selector", "tbody .label") if each.is_displayed()]
+
+    name, score, *_ = table.find_elements("css selector", "thead button")
+    score.click()
+    assert rows() == ["other", "Point-JEPA", "m9", "m10", "m2"]
+    score.send_keys(Keys.ENTER)
+    assert rows() == ["other", "m10", "m9", "Point-JEPA", "m2"]
+    name.click()
+    assert rows() == ["other", "m2", "m9", "m10", "Point-JEPA"]
+    assert [each.text for each in table.find_elements("css selector", "[aria-sort=ascending]")] == ["method"]
+    find(browser, "#filter").send_keys("DGCNN")
+    assert rows() == ["other"] and "Transformer" not in table.text
+    find(browser, "#filter").send_keys(Keys.BACKSPACE * 5, "transformer pointjepa")
+    assert rows() == ["Point-JEPA"] and "m10" not in find(browser, "main").text
+    assert browser.get_log("browser") == []
+
+
+def test_a_method_has_the_same_colour_in_the_tables_as_in_the_figures(browser, tmp_path):
+    visit(browser, save(tmp_path, [record(method="mine")]))
+    [dot] = plot(load([tmp_path]).records)[0].figure.axes[0].lines
+    shown = {
+        each.value_of_css_property("background-color") for each in browser.find_elements("css selector", ".swatch")
+    }
+    assert shown == {"rgba({}, {}, {}, 1)".format(*bytes.fromhex(dot.get_color()[1:]))}
 
 
 def test_figures_are_in_the_page_and_nothing_is_fetched(browser, tmp_path, drawn):

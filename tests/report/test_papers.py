@@ -19,7 +19,7 @@ def test_every_table_of_both_papers_appears_with_its_own_methods_figures(tmp_pat
     found = printed_tables(tmp_path)
     thesis = [f"Point-JEPA thesis, Table 5.{number}" for number in range(1, 6)]
     paper = [f"PointJEM, Table {number}" for number in range(1, 5)]
-    assert set(found) == {*thesis, "Point-JEPA thesis, sections 1.1 and 5.1", *paper, "PointJEM, Figure 5"}
+    assert set(found) == {*thesis, "Point-JEPA thesis, sections 1.1 and 5.1", *paper}
     for each in papers():
         for table in each.tables:
             rows = {
@@ -30,14 +30,18 @@ def test_every_table_of_both_papers_appears_with_its_own_methods_figures(tmp_pat
                 assert not row.method or "–" not in rows[row.name]
     few_shot = {row[0]: row[2:] for row in found[thesis[3]][0]}
     assert few_shot["Point-MAE"] == ["96.3 ± 2.5", "97.8 ± 1.8", "92.6 ± 4.1", "95.0 ± 3.0"]
-    assert [row[-1] for row in found["Point-JEPA thesis, sections 1.1 and 5.1"][0][1:4]] == ["16.9", "12.1", "7.5"]
+    assert [row[-1] for row in found["Point-JEPA thesis, sections 1.1 and 5.1"][0][1:4]] == [
+        "16.9 h",
+        "12.1 h",
+        "7.5 h",
+    ]
 
 
 def test_our_row_follows_its_papers_with_both_readings_and_the_verdict(tmp_path):
     values = [
         {("no-voting", "accuracy", "best"): 93 + d, ("no-voting", "accuracy", "last"): 92 + d} for d in (-0.1, 0.1)
     ]
-    save(tmp_path, seeds(values * 5, protocol="finetune", method="point2vec"))
+    save(tmp_path, seeds(values * 5, protocol="finetune", method="point2vec", precision="float16"))
     save(tmp_path, seeds(values, protocol="finetune", method="mine", planned_seeds=10))
     rows, text = printed_tables(tmp_path)["Point-JEPA thesis, Table 5.2"]
     assert rows[-9:] == [
@@ -47,7 +51,7 @@ def test_our_row_follows_its_papers_with_both_readings_and_the_verdict(tmp_path)
         ["", "gap [a]", "–", "−1.7 below"],
         ["PointGPT-S", "", "94.0", "–"],
         ["Point-JEPA", "", "94.1 ± 0.1", "93.8 ± 0.2"],
-        ["▶ ours: mine (transformer) [b]", "best", "–", "93.0 ± 0.1"],
+        ["▶ ours: mine (transformer, pretrained on shapenet55)", "best", "–", "93.0 ± 0.1"],
         ["", "last", "–", "92.0 ± 0.1"],
         ["", "n", "–", "2/10 seeds"],
     ]
@@ -72,7 +76,7 @@ def test_a_demonstration_is_in_no_papers_table(tmp_path, job):
 def test_overlaps_with_the_test_shapes_are_noted(tmp_path, job, overlaps):
     values = {("restricted", "instance_miou", rule): 85 for rule in ("best", "last")}
     found = tables(save(tmp_path, [record(values, protocol="part-seg", dataset="shapenetpart", **job)]))
-    assert len(found) == 2
+    assert len(found) == 3
     for _, text in found.values():
         assert "26 test shapes" in text
         assert ("2,289" in text) == overlaps

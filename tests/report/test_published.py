@@ -13,7 +13,7 @@ SHAPENETPART_TEST_SHAPES = [341, 14, 11, 158, 704, 14, 159, 80, 286, 83, 51, 38,
 
 
 def test_figures_sit_beside_the_papers_own_reading(tmp_path):
-    frame = scores(save(tmp_path, every_protocol(n=10))).dropna(subset="paper_mean")
+    frame = scores(save(tmp_path, every_protocol(n=10, precision="float16"))).dropna(subset="paper_mean")
     found = {(row.dataset, row.setting, row.metric, row.selection): row.paper_mean for row in frame.itertuples()}
     assert len(frame) == len(found) == 13
     assert found["modelnet40", "svm", "accuracy", "last"] == 93.7
@@ -34,7 +34,7 @@ def test_demos_and_unpublished_methods_get_no_figure(tmp_path, job):
 
 
 def test_differences_join_the_jobs_with_those_from_the_paper(tmp_path):
-    save(tmp_path, seeds([90, 91], pretrain_data="modelnet40", differences=["small preset"]))
+    save(tmp_path, seeds([90, 91], pretrain_data="modelnet40", precision="float16", differences=["small preset"]))
     expected = "small preset; pretrained on modelnet40 (paper: shapenet55); 2 seeds (paper: 10 seeds)"
     assert scores(tmp_path)["differences"].tolist() == [expected]
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness.report.api import scores
 from harness.runs.metrics import Metric
-from tests.report.made_up import noisy_probe, probe, record, save, seeds
+from tests.report.made_up import noisy_probe, probe, record, save, seeds, voting
 from tests.report.reading import printed
 
 RECIPE = {"protocol": {"epochs": 9, "frozen": 0.0}, "backbone": {"width": 384, "dropout": 0.1, "qkv_bias": True}}
@@ -27,9 +27,9 @@ def test_the_best_and_its_ties_lead_and_gains_are_over_the_control(tmp_path):
     assert 17 < a["gain_low"] < a["gain"] < a["gain_high"] < 23
     assert (a["gain_p"] < 0.001, a["gain_compares"]) == (True, "checkpoints")
     output = printed(tmp_path)
-    assert output.count("●") - 1 == 2  # one is in the legend
+    assert output.count("●") == 2 + 2 + 1  # in the summary, the leaderboard and the legend
     assert "compare checkpoints, not methods. They count test-set noise" in output
-    assert "c vs untrained (transformer, shapenet55): ahead in 1 of 1 score, comparing checkpoints" in output
+    assert "c vs untrained (transformer, shapenet55): ahead in 1 of 1 result, comparing checkpoints" in output
     assert (
         "a vs b (transformer, shapenet55): undecided in 1" in output
         or "b vs a (transformer, shapenet55): undecided" in output
@@ -176,6 +176,51 @@ def test_shapes_count_in_the_metrics_own_unit(tmp_path):
         values = {("svm", "distance", "last"): np.mean(own)}
         save(tmp_path, [record(values, method=name, shapes={"svm/last": own}, metric=Metric("lower", "mm"))])
     assert scores(tmp_path)["gain_p"].min() == pytest.approx(1 - (12 / 14) ** 0.5)
+
+
+def test_identical_paired_differences_still_print_their_gain(tmp_path):
+    frame = by_method(
+        tmp_path, seeds([82, 92, 97], spread="folds"), seeds([80, 90, 95], spread="folds", method="untrained")
+    )
+    assert frame.loc["point-jepa", "gain"] == pytest.approx(2) and frame[["gain_p", "leads"]].isna().all(axis=None)
+    assert "+2.0 (no test)" in printed(tmp_path)
+
+
+def test_a_jobs_readings_and_its_votes_count_as_one_result(tmp_path):
+    for name, mean in {"mine": 90, "untrained": 70}.items():
+        noise = (0, 0.2, 0.1) if name == "mine" else (0.1, 0, 0.3)
+        save(tmp_path, seeds([{(s, "accuracy", "last"): mean + d for s in "ab"} for d in noise], method=name))
+        votes = [{("voting", "accuracy", "last"): mean + d} for d in noise]
+        save(tmp_path, seeds(votes, method=name, spread="voting seeds", setting="voting"))
+    assert "mine vs untrained (transformer, shapenet55): ahead in 1 of 1 result," in printed(tmp_path)
+
+
+@pytest.mark.parametrize(("spread", "is_significant"), [(0.01, True), (1, False)])
+def test_a_lead_in_voting_must_exceed_the_noise_of_the_fine_tuning_seeds(tmp_path, spread, is_significant):
+    save(tmp_path, voting(91, spread, method="mine") + voting(90, spread, method="untrained"))
+    [p] = scores(tmp_path).query("setting == 'voting'")["gain_p"].dropna()
+    assert (p < 0.05) == is_significant
+
+
+def test_votes_of_single_fine_tunings_compare_single_runs(tmp_path):
+    save(tmp_path, voting(91, 0, n=1, method="mine") + voting(90, 0, n=1, method="untrained"))
+    assert set(scores(tmp_path).query("setting == 'voting'")["gain_compares"]) == {"", "single runs"}
+
+
+def test_a_frozen_run_gets_a_verdict_and_only_the_unfrozen_one_a_gain(tmp_path):
+    def tuned(accuracy, frozen, **job):
+        values = [
+            {("no-voting", "accuracy", rule): accuracy + seed / 50 for rule in ("last", "best")} for seed in range(10)
+        ]
+        return seeds(values, protocol="finetune", settings={"protocol": {"frozen": frozen}}, **job)
+
+    thawed = {"overrides": {"finetune.frozen": 0.0}, "differences": ["finetune.frozen=0.0"]}
+    save(tmp_path, tuned(93.7, 0.75) + tuned(92, 0.0, **thawed) + tuned(91, 0.0, method="untrained"))
+    frame = scores(tmp_path).query("method == 'point-jepa'").set_index(["selection", "variant"])
+    assert frame.loc["best", "verdict"].to_dict() == {"": "consistent", "finetune.frozen=0.0": "below"}
+    assert frame.loc["last", "gain"].dropna().to_dict() == {"finetune.frozen=0.0": pytest.approx(1)}
+    summary = printed(tmp_path).partition("\nfinetune: ")[0]
+    assert "92.1 ± 0.1" in summary and "93.8 ± 0.1" not in summary
 
 
 def test_nothing_is_bold_without_a_test(tmp_path):

@@ -1,5 +1,6 @@
 """Ablations and grids, as the records name them."""
 
+import re
 from itertools import product
 
 import pytest
@@ -24,8 +25,9 @@ def test_all_nine_share_their_jobs_and_leave_the_leaderboard_alone(tmp_path):
         rows, text = found[f"{name}: {ablation.title}"]
         assert [row[0].removesuffix(" (default)") for row in rows[1:]] == [row.label for row in ablation.rows]
         assert [float(row[-2]) for row in rows[1:]] == [row.mean for row in ablation.rows]
-        assert all(abs(float(row[-1].split()[0].replace("−", "-"))) < 1 for row in rows[1:])
-        assert ablation.where in text
+        gaps = [float(row[-1].split()[0].replace("−", "-")) for row in rows[1:] if "(default)" not in row[0]]
+        assert len(gaps) == len(ablation.rows) - 1 and max(map(abs, gaps)) < 1
+        assert ablation.where in text and "On the test set." in text
     leaderboard, _ = found["linear-probe: modelnet40, svm"]
     assert [row[0] for row in leaderboard if row[1] == "last"] == ["point-jem", "point-jepa", "untrained"]
     assert not any(title.startswith("Grid") for title in found)
@@ -48,14 +50,57 @@ def test_other_conditions_get_a_table_of_their_own_and_no_verdict(tmp_path):
     save(tmp_path, sweep("jem-units", fingerprints={"scored": "other"})[:3])
     output = printed(tmp_path)
     assert output.count("jem-units: Units") == 3
-    assert "Ablation jem-units: 3 reproduced." in output
-    assert "Ablation jem-units (epochs=2): 3 without a verdict: epochs=2." in output
+    assert "Ablation jem-units: 2 consistent." in output
+    assert "Ablation jem-units (epochs=2): 2 without a verdict: epochs=2." in output
+
+
+def verdicts(folder, accuracy=None):
+    for name in (name for name in ablations() if name.startswith("jepa")):
+        save(folder, sweep(name, accuracy=accuracy, n=10))
+    return scores(folder).query("variant != ''").set_index("variant")["verdict"]
+
+
+def test_a_constant_score_reproduces_no_ablation_row(tmp_path):
+    found = verdicts(tmp_path, 93.3)
+    assert set(found) == {"consistent", "above"}
+    assert found["predictor_depth=2"] == "above" and found["predictor_depth=5"] == "consistent"
+
+
+def test_the_papers_own_changes_are_reproduced_where_they_exceed_the_margin_and_each_counts_once(tmp_path):
+    found = verdicts(tmp_path)
+    assert set(found) == {"consistent", "reproduced"} and found["predictor_depth=2"] == "reproduced"
+    tallies = " ".join(printed(tmp_path).split()).partition("Did it reproduce?")[2]
+    assert sum(map(int, re.findall(r"(\d+) (?:reproduced|consistent)", tallies))) == len(found) + 1
+
+
+def test_an_ablation_is_judged_by_its_changes_whatever_its_level(tmp_path):
+    records = sweep("jem-loss")
+    for each in records:
+        each.scores[0].value -= 5
+    frame = scores(save(tmp_path, records)).set_index("variant")
+    assert frame.loc["", "verdict"] == "below" and set(frame["verdict"].drop("")) == {"reproduced"}
+
+
+def test_without_its_default_row_an_ablation_has_no_verdict(tmp_path):
+    assert set(scores(save(tmp_path, sweep("jem-loss")[:-3]))["verdict"]) == {""}
+    assert "the default row has no score" in printed(tmp_path)
+
+
+def test_a_grid_on_validation_names_its_winner_and_stays_out_of_the_test_scores(tmp_path):
+    for lr, accuracy in {0.1: 70, 0.01: 90, 0.001: 89.9}.items():
+        save(tmp_path, grid_point(accuracy, {"lr": lr}, split="val", n=1 if lr == 0.1 else 3))
+    found = tables(save(tmp_path, variant(88, {"lr": 0.01})))
+    rows, text = found["Grid of point-jepa on transformer, linear-probe: modelnet40, svm, on validation"]
+    winner = scores(tmp_path).query("split == 'val'").sort_values("mean").iloc[-1]["variant"]
+    assert f"Winner on modelnet40, svm: {winner}, though not significantly" in text and "On validation shapes" in text
+    assert not any("paper" in row for row in rows)
+    assert [row[0] for row in found["linear-probe: modelnet40, svm"][0] if row[1] == "last"] == ["point-jepa"]
 
 
 def test_a_demo_sweep_has_no_published_column(tmp_path):
     save(tmp_path, sweep("jepa-target-ratio", preset="demo", dataset="demo-objects", pretrain_data="demo-pretrain"))
     [(rows, _)] = ablation_tables(tmp_path).values()
-    assert (rows[0], len(rows)) == (["setting", "last"], 7)
+    assert (rows[0], len(rows)) == (["setting", "last", "change"], 7)
     assert "Saito" not in markdown(tmp_path)
     assert "Table 5.8" not in markdown(tmp_path)
 

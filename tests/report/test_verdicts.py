@@ -2,9 +2,12 @@ import math
 
 import pytest
 
+from harness.differences import Difference
 from harness.report.api import scores
-from tests.report.made_up import record, save, seeds
-from tests.report.reading import printed
+from harness.report.loading import published
+from harness.report.papers import papers
+from tests.report.made_up import record, save, seeds, voting
+from tests.report.reading import printed, tables
 
 TEN = [93.7] * 10
 
@@ -15,7 +18,8 @@ def judged(folder, records):
 
 
 @pytest.mark.parametrize(
-    ("mean", "verdict"), [(93.1, "below"), (93.2, "reproduced"), (94.2, "reproduced"), (94.3, "above")]
+    ("mean", "verdict"),
+    [(93.1, "below"), (93.2, "consistent"), (93.5, "reproduced"), (94.2, "reproduced"), (94.3, "above")],
 )
 def test_steady_runs_have_half_a_point(tmp_path, mean, verdict):
     row = judged(tmp_path, seeds([mean] * 10))
@@ -23,12 +27,66 @@ def test_steady_runs_have_half_a_point(tmp_path, mean, verdict):
     assert f"point-jepa on transformer: 1 {verdict}" in printed(tmp_path)
 
 
-def test_noisy_folds_have_a_wider_margin_and_go_by_the_best_epoch(tmp_path):
-    best, last = (("5-way-10-shot", "accuracy", rule) for rule in ("best", "last"))
-    folds = [{best: 93, last: 50}, {best: 99, last: 50}] * 5
-    row = judged(tmp_path, seeds(folds, protocol="few-shot", spread="folds"))
-    assert row["margin"] == pytest.approx(1.96 * math.sqrt(10 / 10 + 2.2**2 / 10))
-    assert (row["selection"], row["verdict"]) == ("best", "reproduced")
+def few_shot_verdicts(folder, name):
+    """Point-JEPA's, for runs whose best epochs have the mean and the spread over folds of a published row."""
+    [table] = [table for paper in papers() for table in paper.tables if table.where == "Table 5.4"]
+    [row] = [row for row in table.rows if row.name == name]
+    for index, column in enumerate(table.columns):
+        figure = column.figure(published(row.method), "")
+        mean, std = (figure.mean, figure.std) if figure else map(float, row.values[index].split("±"))
+        folds = [
+            {(column.setting, "accuracy", "best"): mean + d, (column.setting, "accuracy", "last"): 50}
+            for d in (-std, std)
+        ]
+        save(folder, seeds(folds * 5, protocol="few-shot", spread="folds", setting=column.setting))
+    frame = scores(folder).dropna(subset="paper_mean").set_index("setting")
+    assert set(frame["margin"]) == {0.5} and set(frame["selection"]) == {"best"}
+    return [frame.loc[column.setting, "verdict"] for column in table.columns]
+
+
+@pytest.mark.parametrize(
+    ("name", "verdicts"),
+    [
+        ("Point2Vec", ["consistent", "consistent", "below", "below"]),
+        ("PointGPT-S", ["below"] * 4),
+        ("Point-M2AE", ["below"] * 4),
+        ("Point-JEPA", ["consistent", "consistent", "reproduced", "reproduced"]),
+    ],
+)
+def test_no_rivals_few_shot_row_reproduces_point_jepa(tmp_path, name, verdicts):
+    assert few_shot_verdicts(tmp_path, name) == verdicts
+
+
+def test_runs_too_noisy_to_tell_a_rival_apart_are_only_consistent(tmp_path):
+    row = judged(tmp_path, seeds([91.7, 95.7] * 5))
+    assert row["margin"] == pytest.approx(1.96 * math.sqrt(40 / 9 / 10 + 0.2**2 / 10))
+    assert row["verdict"] == "consistent"
+
+
+def test_a_figure_that_our_control_would_pass_is_only_consistent(tmp_path):
+    assert judged(tmp_path, seeds(TEN) + seeds([93.5] * 10, method="untrained"))["verdict"] == "consistent"
+
+
+def test_a_voting_margin_has_the_noise_of_both_sides_fine_tuned_models(tmp_path):
+    [margin] = scores(save(tmp_path, voting(94.1, 0.3))).query("setting == 'voting'")["margin"].dropna()
+    assert margin == pytest.approx(1.96 * math.sqrt(2 * 0.1 + 0.1**2 / 10), abs=0.01)
+
+
+def test_a_misprint_gets_no_verdict(tmp_path):
+    assert judged(tmp_path, seeds([90.02] * 10, method="point-mae"))["verdict"] == ""
+    assert "without a verdict: the published figure is probably a misprint" in printed(tmp_path)
+
+
+@pytest.mark.parametrize(("precision", "named"), [("float16", ""), ("bfloat16", "bfloat16 (paper: float16)")])
+def test_another_precision_is_named(tmp_path, precision, named):
+    row = judged(tmp_path, seeds(TEN, precision=precision))
+    assert (row["verdict"], row["differences"]) == ("reproduced", named)
+
+
+def test_an_allowed_overlap_stands_beside_every_score_and_rules_out_a_verdict(tmp_path):
+    overlap = Difference("overlap", "150", "pretrained on 150 of the scored shapes")
+    assert judged(tmp_path, seeds(TEN, differences=[overlap]))["verdict"] == ""
+    assert all(overlap.text in text for _, text in tables(tmp_path).values())
 
 
 @pytest.mark.parametrize(
@@ -36,6 +94,7 @@ def test_noisy_folds_have_a_wider_margin_and_go_by_the_best_epoch(tmp_path):
     [
         {"differences": ["train_positions=true"]},
         {"differences": ["train_positions=false"]},
+        {"differences": ["ema_decay=0.995,1.0"]},
         {"differences": ["modelnet40.repeats"]},
         {"differences": ["imported=point2vec"], "method": "point-jepa@released", "pretrain_data": "unknown"},
     ],
@@ -64,13 +123,13 @@ def test_other_conditions_take_the_place_of_a_verdict(tmp_path, records, reason)
 
 
 def test_more_evidence_than_the_paper_has_is_no_obstacle(tmp_path):
-    row = judged(tmp_path, [each for run in range(3) for each in seeds(TEN, pretrain_seed=run)])
+    row = judged(tmp_path, [each for run in range(3) for each in seeds(TEN, pretrain_seed=run, precision="float16")])
     assert (row["verdict"], row["differences"]) == ("reproduced", "3 pretraining runs (paper: 10 seeds)")
 
 
 @pytest.mark.parametrize(
     ("differences", "verdict"),
-    [([], ""), (["modelnet40.release=normal_resampled"], "reproduced")],
+    [([], ""), (["modelnet40.release=normal_resampled"], "consistent")],
 )
 def test_a_paper_on_another_release_needs_that_release(tmp_path, differences, verdict):
     job = {"method": "point-mae", "protocol": "finetune"}

@@ -10,15 +10,15 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from harness.report.aggregates import Group, pool
-from harness.report.figures import confusion, exhibits, pretraining, scores, timing, tuning
+from harness.report.figures import exhibits, matrices, pretraining, scores, timing, tuning
+from harness.report.figures.canvas import paper_style as paper_style
 from harness.report.figures.study import Study
-from harness.report.figures.style import paper_style as paper_style
 from harness.report.figures.text import file_stem
 from harness.report.variants import method_colours
 from harness.report.words import grouped
 from harness.runs.records import Record, superseded
 
-KINDS = (scores, timing, pretraining, tuning, confusion, exhibits)
+KINDS = (scores, timing, pretraining, tuning, matrices, exhibits)
 DOTS_PER_INCH = 300
 
 

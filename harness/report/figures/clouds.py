@@ -10,10 +10,9 @@ from matplotlib.lines import Line2D
 
 from harness.exhibits import Cloud, Clouds
 from harness.report.figures import captions
-from harness.report.figures.canvas import COLUMN_INCHES, LINE_INCHES, PAGE_INCHES, add_legend, blank
+from harness.report.figures.canvas import COLUMN_INCHES, LINE_INCHES, PAGE_INCHES, UNASSIGNED, add_legend, blank
 from harness.report.figures.spheres import View, view
 from harness.report.figures.study import Painting
-from harness.report.figures.style import UNASSIGNED
 from harness.report.figures.text import clipped, line_count, wrapped
 from harness.report.variants import PALETTE
 from harness.report.words import unique

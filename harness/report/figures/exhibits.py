@@ -7,11 +7,11 @@ from types import ModuleType
 
 from harness.exhibits import Clouds, Exhibit, Heatmap, Scatter
 from harness.report.aggregates import Group
-from harness.report.figures import captions, clouds, heatmap, scatter
+from harness.report.figures import captions, clouds, matrices, scatter
 from harness.report.figures.study import Chosen, Painting, Sketch, Study, choose, place
 from harness.report.words import grouped, listed
 
-PAINTERS: dict[type, ModuleType] = {Clouds: clouds, Heatmap: heatmap, Scatter: scatter}
+PAINTERS: dict[type, ModuleType] = {Clouds: clouds, Heatmap: matrices, Scatter: scatter}
 MOST_RUNS = max(painter.MOST_RUNS for painter in PAINTERS.values())
 MOST_FIGURES = 12  # of one protocol, and of all pretraining
 

@@ -9,9 +9,8 @@ from matplotlib.ticker import LogLocator
 
 from harness.report.aggregates import Group
 from harness.report.figures import captions
-from harness.report.figures.canvas import MOST_PANELS, add_run_legend, band, columns_for, grid, label_axes
+from harness.report.figures.canvas import MOST_PANELS, add_run_legend, band, columns_for, grid, label_axes, looks
 from harness.report.figures.study import Chosen, Painting, Sample, Sketch, Study, choose
-from harness.report.figures.style import looks
 from harness.report.words import grouped
 
 MOST_RUNS = 8

@@ -9,9 +9,8 @@ from matplotlib.lines import Line2D
 from scipy.spatial import KDTree
 
 from harness.exhibits import Scatter
-from harness.report.figures.canvas import add_legend, columns_for, grid
+from harness.report.figures.canvas import INK, MARKERS, PALE, UNASSIGNED, add_legend, columns_for, grid
 from harness.report.figures.study import Painting
-from harness.report.figures.style import INK, MARKERS, PALE, UNASSIGNED
 from harness.report.figures.text import FONT_POINTS, clipped, width
 from harness.report.variants import PALETTE
 

@@ -11,11 +11,19 @@ from matplotlib.lines import Line2D
 
 from harness.report.aggregates import Aggregate, Group, aggregates_of
 from harness.report.figures import captions
-from harness.report.figures.canvas import LINE_INCHES, MOST_PANELS, add_legend, columns_for, grid, round_ticks
+from harness.report.figures.canvas import (
+    INK,
+    LINE_INCHES,
+    MOST_PANELS,
+    PALE,
+    add_legend,
+    columns_for,
+    grid,
+    round_ticks,
+)
 from harness.report.figures.study import Painting, Sample, Sketch, Study, choose, headline
-from harness.report.figures.style import INK, PALE
 from harness.report.figures.text import line_count, metric_label, width, wrapped
-from harness.report.tables.cells import ordered_columns
+from harness.report.tables.scores import Placed, ordered_columns
 from harness.report.variants import GREY
 from harness.report.verdicts import Check, check_all
 from harness.report.words import grouped, listed, unique
@@ -35,10 +43,11 @@ def sketches(study: Study) -> Iterator[Sketch]:
 
 def _paint(study: Study, candidates: Sequence[Group]) -> Painting:
     chosen = choose(filter(headline, candidates), MOST_RUNS)
-    scores, checks = list(aggregates_of(list(chosen.labels))), check_all(chosen.labels)
+    scores, checks = list(aggregates_of(chosen.labels)), check_all(chosen.labels)
     # The headline metric, and any other total that a paper reports.
-    totals = [each for each in scores if "/" not in each.metric and not each.score.cost]
-    wanted = ordered_columns(e for e in totals if e in checks or e.metric == getattr(headline(e.group), "metric", ""))
+    firsts = {each.metric for each in map(headline, chosen.labels) if each}
+    shown = (each for each in scores if each.metric in firsts or (each in checks and "/" not in each.metric))
+    wanted = ordered_columns(Placed(each, (), each.column) for each in shown if not each.score.cost)
     panels, rows = wanted[:MOST_PANELS], unique(chosen.labels.values())
     labels = {each: chosen.labels[each.group] for each in scores if each.column in panels}
     published = _closest({each: check for each, check in checks.items() if each in labels})

@@ -8,6 +8,7 @@ from functools import cache
 from matplotlib import font_manager, rcParams
 
 from harness.report.aggregates import Aggregate
+from harness.report.tables.scores import metric_name
 
 FONT = "DejaVu Sans"  # comes with matplotlib, so a figure is the same everywhere
 CJK_FONTS = ("Microsoft YaHei", "Arial Unicode MS", "Noto Sans SC", "WenQuanYi Micro Hei", "Droid Sans Fallback")
@@ -76,8 +77,7 @@ def line_count(texts: Sequence[str]) -> int:
 
 
 def metric_label(of: Aggregate | None) -> str:
-    unit = f" ({of.score.unit})" if of and of.score.unit else ""
-    return of.metric.replace("_", " ").replace("miou", "mIoU") + unit if of else "score"
+    return metric_name(of.metric, of.score.unit) + " (%)" * (of.score.unit == "%") if of else "score"
 
 
 def file_stem(parts: Sequence[str]) -> str:

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from harness.report.aggregates import PRETRAINING_RUNS, Aggregate, Column, Group
-from harness.report.blocks import control_of
+from harness.report.comparisons import control_of
 from harness.report.figures import captions
-from harness.report.figures.canvas import add_run_legend, band, bars, columns_for, grid, label_axes
+from harness.report.figures.canvas import add_run_legend, band, bars, columns_for, grid, label_axes, looks
 from harness.report.figures.pretraining import HELD_OUT, PROBE, health_curve
 from harness.report.figures.study import Chosen, Painting, Sample, Sketch, Study, choose, headline, plainest_first
-from harness.report.figures.style import looks
 from harness.report.figures.text import metric_label
 from harness.report.figures.tuning import by_share, tested_settings
 from harness.report.words import counted, grouped, listed, unique

@@ -9,9 +9,8 @@ import numpy as np
 
 from harness.report.aggregates import Aggregate, Group
 from harness.report.figures import captions
-from harness.report.figures.canvas import MOST_PANELS, add_run_legend, band, bars, columns_for, grid, label_axes
+from harness.report.figures.canvas import MOST_PANELS, add_run_legend, band, bars, columns_for, grid, label_axes, looks
 from harness.report.figures.study import Chosen, Painting, Sample, Sketch, Study, choose, headline, run_of
-from harness.report.figures.style import looks
 from harness.report.figures.text import metric_label
 from harness.report.words import grouped, listed, some_of
 

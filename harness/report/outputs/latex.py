@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache, lru_cache
 
 from harness.report.document import LEGEND, Report
-from harness.report.tables.model import ABSENT, Cell, Notes, Row, Table
+from harness.report.tables.model import Markup, Row, Table
 from harness.report.words import one_line, unique
 
 MOST_COLUMNS = 8
@@ -35,23 +35,24 @@ _COMMANDS = {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
     "~": r"\textasciitilde{}",
+    "`": r"\textasciigrave{}",
     "|": r"\textbar{}",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
-    "`": r"\textasciigrave{}",
-    '"': r"\textquotedbl{}",
+    '"': r"\texttt{\char34}",
     "±": r"$\pm$",
     "−": "$-$",
-    "–": r"\textendash{}",
-    "—": r"\textemdash{}",
-    "…": r"\dots{}",
     "→": r"$\to$",
     "≤": r"$\le$",
     "≥": r"$\ge$",
+    "…": r"\dots{}",
+    "–": r"\textendash{}",
+    "—": r"\textemdash{}",
     "‘": "`",
     "’": "'",
     "“": "{``}",
     "”": "{''}",
+    **{character: rf"{{\fontencoding{{T1}}\selectfont {character}}}" for character in "«»ÐðÞþĄąĐđĘęĮįŊŋŲų"},
 }
 # A break goes inside a long word, and between two characters that would join in a ligature.
 _BREAKS = re.compile(r"([-,'])(?=\1)|(?<=\S{30})\S(?=\S)")
@@ -74,6 +75,17 @@ def _character(character: str) -> str:
 def escape(text: str) -> str:
     text = unicodedata.normalize("NFC", one_line(text))
     return r"\hspace{0pt}".join("".join(map(_character, piece)) for piece in _BREAKS.sub("\\g<0>\n", text).split("\n"))
+
+
+STYLE = Markup(
+    escape,
+    r"\textsuperscript{{{}}}",
+    r"{{\boldmath\bfseries {}}}",
+    r"{{\scriptsize {}}}",
+    r"\textsc{{{}}}",
+    r"~\cite{{{}}}",
+    r"Ours: {}",
+)
 
 
 def render_latex(report: Report) -> str:
@@ -100,7 +112,7 @@ def _pieces(table: Table) -> Iterator[Table]:
     step = math.ceil(count / math.ceil(count / MOST_COLUMNS))
     title = table.title
     for start in range(0, count, step):
-        part = table if step == count else table.with_columns(slice(start, start + step))
+        part = table if step == count else table.with_columns(range(count)[start : start + step])
         for rows in _pages(part):
             yield replace(part, title=title, rows=rows)
             title = f"{table.title} (continued)"
@@ -124,60 +136,39 @@ def _pages(table: Table) -> Iterator[list[Row]]:
         yield rows
 
 
-def _marked(table: Table, text: str, notes: Notes) -> str:
-    return rf"{text}\textsuperscript{{{table.marked(notes)}}}" if notes else text
-
-
-def _cell(table: Table, cell: Cell) -> str:
-    text = "--" if cell.text == ABSENT else escape(cell.text)
-    text = rf"{{\boldmath\bfseries {text}}}" if cell.bold else text
-    if cell.aside:
-        text += rf" {{\scriptsize {escape(cell.aside)}}}"
-    return _marked(table, rf"{text} \textsc{{{cell.verdict}}}" if cell.verdict else text, cell.notes)
-
-
 def _body(table: Table, width: int) -> Iterator[str]:
-    block, names_lines, among_others = "", table.names_lines, table.quotes_others
-    for index, row in enumerate(table.rows):
-        if row.block != block:
-            yield from [r"\midrule"] * bool(index)
-            yield rf"\multicolumn{{{width}}}{{l}}{{\textit{{{escape(block := row.block)}}}}} \\"
-        elif index and len(table.rows[index - 1].lines) > 1 and not among_others:
+    previous = 0  # the lines of the row above
+    for row, block, lines in table.written(STYLE):
+        if block:
+            yield from [r"\midrule"] * bool(previous) + [rf"\multicolumn{{{width}}}{{l}}{{\textit{{{block}}}}} \\"]
+        elif previous > 1 and not table.quotes_others:
             yield r"\addlinespace[2pt]"
-        is_ours = among_others and not row.published
-        first, *others = map(escape, row.labels)
-        labels = [_marked(table, f"Ours: {first}" if is_ours else first, row.notes), *others]
-        for line in row.lines:
-            name = _marked(table, rf"{{\scriptsize {line.name}}}" if line.name else "", line.notes)
-            entries = [*labels, *[name] * names_lines, *(_cell(table, cell) for cell in line.cells)]
-            yield r"\ours " * is_ours + " & ".join(entries) + r" \\"
-            labels = [""] * len(labels)
+        yield from (r"\ours " * (table.quotes_others and not row.published) + " & ".join(own) + r" \\" for own in lines)
+        previous = len(lines)
+
+
+def _tabular(table: Table) -> str:
+    labels = [*map(escape, table.label_headings), *[""] * table.names_lines]
+    levels = list(zip(*table.columns, strict=True))
+    headings = [[*[""] * len(labels), *map(escape, level)] for level in levels]
+    headings[-1][: len(labels)] = labels
+    start = rf"\begin{{tabular}}{{{'l' * len(labels)}{'c' * len(table.columns)}}}"
+    body = _body(table, len(labels) + len(table.columns))
+    lines = [start, r"\toprule", *(" & ".join(each) + r" \\" for each in headings), r"\midrule", *body, r"\bottomrule"]
+    return "\n".join([*lines, r"\end{tabular}"])
+
+
+def _float(table: Table, start: str, caption: str, tabular: str) -> str:
+    notes = [*map(escape, table.remarks), *(rf"\textsuperscript{{{m}}}\,{escape(n)}" for m, n in table.footnotes())]
+    below = [r"\par\smallskip{\footnotesize\raggedright " + "\\par\n".join(notes) + r"\par}"] * bool(notes)
+    return "\n".join([rf"\begin{{table}}{start}", r"\centering\small", caption, tabular, *below, r"\end{table}"])
 
 
 def _table(table: Table, heading: str) -> str:
-    labels = [*map(escape, table.label_headings), *[""] * table.names_lines]
-    depth = len(table.columns[0])
-    headings = [
-        " & ".join(
-            [*(labels if level == depth - 1 else [""] * len(labels)), *(escape(c[level]) for c in table.columns)]
-        )
-        + r" \\"
-        for level in range(depth)
-    ]
-    notes = [*map(escape, table.remarks), *(rf"\textsuperscript{{{m}}}\,{escape(n)}" for m, n in table.footnotes())]
-    lines = [
-        r"\begin{table}[H]",
-        heading,
-        r"\centering\small",
-        rf"\caption[]{{\textbf{{{escape(table.title)}.}} {escape(table.caption)}}}",
-        rf"\fitwidth{{\begin{{tabular}}{{{'l' * len(labels)}{'c' * len(table.columns)}}}",
-        r"\toprule",
-        *headings,
-        r"\midrule",
-        *_body(table, len(labels) + len(table.columns)),
-        r"\bottomrule",
-        r"\end{tabular}}",
-        r"\par\smallskip{\footnotesize\raggedright " + "\\par\n".join(notes) + r"\par}" if notes else "",
-        r"\end{table}",
-    ]
-    return "\n".join(filter(None, lines))
+    caption = rf"\caption[]{{\textbf{{{escape(table.title)}.}} {escape(table.caption)}}}"
+    return _float(table, f"[H]\n{heading}".strip(), caption, rf"\fitwidth{{{_tabular(table)}}}")
+
+
+def plain_table(table: Table, label: str) -> str:
+    """A table for any document that loads booktabs."""
+    return _float(table, "[t]", rf"\caption{{{escape(table.caption)}}}\label{{{label}}}", _tabular(table))

@@ -1,164 +1,89 @@
 """A protocol's tables: its leaderboard, the comparisons behind that, its other metrics and its costs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from statistics import fmean
 
-from harness.report.aggregates import Aggregate, Column, Group
+from harness.report.aggregates import Aggregate, Column, aggregates_of
 from harness.report.analysis import Analysis
-from harness.report.blocks import Block
-from harness.report.statistics.ranking import Ranking, best_first
-from harness.report.tables import cells
-from harness.report.tables.model import Cell, Line, Row, Table, annotated, filled
-from harness.report.verdicts import Check
-from harness.report.words import listed, p_value, unique
+from harness.report.statistics import best_first
+from harness.report.tables.model import Cell, Line, Row, Table
+from harness.report.tables.scores import Placed, difference_cell, ordered_columns, score_table, tests_caption
+from harness.report.words import grouped, listed, p_value
 
 
-def score_lines(
-    entries: cells.Entries,
-    ranked: Mapping[Aggregate, Ranking],
-    usual: cells.Counts,
-    checks: Mapping[Aggregate, Check],
-    stated: Sequence[str],
-    difference: str = "gain",
-) -> list[Line]:
-    """One run's lines. `difference` names the line of changes from the baselines."""
-    selections = {each.selection for each in entries if each}
-
-    def score(each: Aggregate) -> Cell:
-        return cells.score_cell(each, stated, bold=each in ranked and each in ranked[each].leaders)
-
-    def gain(each: Aggregate) -> Cell | None:
-        return cells.difference_cell(ranked[each].gain(each), each.mean) if each in ranked else None
-
-    others = [
-        cells.line("best", entries, cells.best_cell),
-        cells.line("n", entries, lambda each: cells.count_cell(each, usual)),
-        cells.line(difference, entries, gain),
-        *cells.paper_lines(entries, checks),
-    ]
-    return [cells.line("best" if selections == {"best"} else "last", entries, score), *filled(others)]
+def _ranked(analysis: Analysis, protocol: str) -> list[Placed]:
+    """A protocol's headline scores. Each block's rows are in the order of their mean place over the columns."""
+    placed, places = [], defaultdict[tuple[str, ...], list[float]](list)
+    for label, ranking in analysis.rankings[protocol]:
+        for at, each in enumerate(best_first(ranking.entries)):
+            row = listed(*label), each.group.name(label)
+            placed.append(Placed(each, row, each.column, ranking, (*label, *each.group.variant)))
+            places[row].append((at + 0.5) / len(ranking.entries))
+    return sorted(placed, key=lambda each: (each.row[0], fmean(places[each.row]), each.row))
 
 
-def _block_rows(block: Block) -> dict[str, dict[Column, Aggregate]]:
-    """By name, in the order of their mean place over the columns."""
-    rows: dict[str, dict[Column, Aggregate]] = defaultdict(dict)
-    places = defaultdict(list)
-    for column, ranking in block.rankings.items():
-        ordered = best_first(ranking.entries)
-        for place, each in enumerate(ordered):
-            rows[name := each.group.name(block.label)][column] = each
-            places[name].append((place + 0.5) / len(ordered))
-    return {name: rows[name] for name in sorted(rows, key=lambda name: (sum(places[name]) / len(places[name]), name))}
+def _unranked(analysis: Analysis, protocol: str) -> list[Aggregate]:
+    """One reading of each other score, as its table finds the second."""
+    scores = (each for each in aggregates_of(analysis.main[protocol]) if (each.read("last") or each) is each)
+    return [each for each in scores if each.score.cost or each not in each.group.headlines]
 
 
-def _leaderboard(protocol: str, blocks: Sequence[Block], checks: Mapping[Aggregate, Check]) -> Table:
-    rankings = [ranking for block in blocks for ranking in block.rankings.values()]
-    scores = [each for ranking in rankings for each in ranking.entries]
-    columns, usual = cells.ordered_columns(scores), cells.usual_counts(scores)
-    rows = []
-    for block in blocks:
-        ranked = {each: ranking for ranking in block.rankings.values() for each in ranking.entries}
-        for name, own in _block_rows(block).items():
-            stated = (*block.label, *next(iter(own.values())).group.variant)
-            lines = score_lines([own.get(column) for column in columns], ranked, usual, checks, stated)
-            rows.append(Row((name,), lines, block=listed(*block.label)))
-    title, headings = cells.headings(protocol, columns, scores)
-    tests = cells.tests_caption(each for ranking in rankings for each in ranking.comparisons.values())
-    return annotated(Table(title, f"{cells.spread_caption(usual)} {tests}".strip(), ("method",), headings, rows))
+def _pairs(placed: Sequence[Placed], leaderboard: Table) -> Iterator[Table]:
+    """The tested differences, if they say more than the leaderboard's gains."""
+    columns, rows, beyond_gains = ordered_columns(placed), [], False
+    for block, own in grouped(placed, lambda each: each.row[0]).items():
+        names = {each.score: each.row[1] for each in own}
+        place = {name: at for at, name in enumerate(dict.fromkeys(names.values()))}
+        found: dict[tuple[str, str], dict[Column, tuple[Cell, Cell]]] = defaultdict(dict)
+        for ranking in {each.ranking for each in own if each.ranking}:
+            for first, second in (sorted(pair, key=lambda s: place[names[s]]) for pair in ranking.comparisons):
+                if (test := ranking.between(first, second)) and test.tested:
+                    found[names[first], names[second]][first.column] = (
+                        difference_cell(test, first.mean),
+                        Cell(p_value(test.p)),
+                    )
+                    beyond_gains |= (
+                        ranking.baselines.get(first) is not second and ranking.baselines.get(second) is not first
+                    )
+        for *_, pair in sorted((place[one], place[other], (one, other)) for one, other in found):
+            lines = zip(*(found[pair].get(column, (Cell(), Cell())) for column in columns), strict=True)
+            rows.append(Row((" − ".join(pair),), [Line("", list(cells)) for cells in lines], block=block))
+    caption = "Differences in last, with 95% intervals, and p after Holm's correction in each block and column."
+    if beyond_gains:
+        yield Table(
+            f"{leaderboard.title}: paired comparisons",
+            caption + tests_caption(placed),
+            ("pair",),
+            leaderboard.columns,
+            rows,
+        )
 
 
-def _pairs(protocol: str, blocks: Sequence[Block]) -> Iterator[Table]:
-    """Only where there is more to say than the leaderboard's gains."""
-    rankings = [ranking for block in blocks for ranking in block.rankings.values()]
-    if all(r.baselines.get(a) is b or r.baselines.get(b) is a for r in rankings for a, b in r.comparisons):
-        return
-    scores = [each for ranking in rankings if ranking.comparisons for each in ranking.entries]
-    columns = cells.ordered_columns(scores)
-    rows = []
-    for block in blocks:
-        named = _block_rows(block)
-        place = {each: index for index, own in enumerate(named.values()) for each in own.values()}
-        found: dict[tuple[int, int], dict[Column, tuple[Cell, Cell]]] = defaultdict(dict)
-        for column, ranking in block.rankings.items():
-            for pair in ranking.comparisons:
-                first, second = sorted(pair, key=place.__getitem__)
-                comparison = ranking.between(first, second)
-                if comparison and (difference := cells.difference_cell(comparison, first.mean)):
-                    found[place[first], place[second]][column] = difference, Cell(p_value(comparison.p))
-        names = list(named)
-        for (one, other), own in sorted(found.items()):
-            differences, p_values = zip(*(own.get(column, (Cell(), Cell())) for column in columns), strict=True)
-            lines = [Line("", list(differences)), Line("", list(p_values))]
-            rows.append(Row((f"{names[one]} − {names[other]}",), lines, block=listed(*block.label)))
-    title, headings = cells.headings(protocol, columns, scores)
-    tests = cells.tests_caption(each for ranking in rankings for each in ranking.comparisons.values())
-    caption = (
-        f"Differences in last, with 95% intervals, and p after Holm's correction in each block and column. {tests}"
-    )
-    yield Table(f"{title}: paired comparisons", caption, ("pair",), headings, rows)
-
-
-def _unranked_rows(
-    scores: Sequence[Aggregate], columns: Sequence[Column], checks: Mapping[Aggregate, Check]
-) -> list[Row]:
-    usual = cells.usual_counts(scores)
-    by_run: dict[tuple[str, str], dict[Column, Aggregate]] = defaultdict(dict)
-    for each in scores:
-        by_run[each.group.job.backbone, each.group.name()][each.column] = each
-    return [
-        Row((name,), score_lines([own.get(column) for column in columns], {}, usual, checks, ()), block=backbone)
-        for (backbone, name), own in by_run.items()
-    ]
-
-
-def _other_metrics(protocol: str, scores: Sequence[Aggregate], checks: Mapping[Aggregate, Check]) -> Iterator[Table]:
-    """A table for each metric, or for each breakdown (metrics with a slash) of one dataset and setting."""
-    topics = defaultdict(list)
-    for each in scores:
-        prefix, slash, _ = each.metric.partition("/")
-        topics[(prefix, *each.column[:2]) if slash else (prefix,)].append(each)
-    for (prefix, *place), members in sorted(topics.items(), key=lambda item: len(item[0])):
-        columns = cells.ordered_columns(members)
-        title, headings = cells.headings(protocol, columns, members)
-        if place:
-            title = f"{protocol}: {listed(*place)}, {prefix} breakdown"
-            headings = [(column.metric.partition("/")[2],) for column in columns]
-        caption = f"{cells.spread_caption(cells.usual_counts(members))} Not ranked."
-        rows = _unranked_rows(members, columns, checks)
-        yield annotated(Table(title, caption, ("method",), headings, rows))
-
-
-def _costs(protocol: str, scores: Sequence[Aggregate], checks: Mapping[Aggregate, Check]) -> Table:
-    metrics = unique(each.metric for each in sorted(scores, key=lambda each: each.position))
-    usual = cells.usual_counts(scores)
-    by_run: dict[tuple[str, Group, str], dict[str, Aggregate]] = defaultdict(dict)
-    for each in sorted(scores, key=lambda each: (each.group.hardware, each.group.job.dataset)):
-        by_run[listed(each.group.hardware, each.group.job.dataset), each.group, each.setting][each.metric] = each
-    rows = []
-    for (block, group, setting), own in by_run.items():
-        details = listed(group.job.backbone, *(part for part in group.variant if part != group.hardware), setting)
-        lines = score_lines([own.get(metric) for metric in metrics], {}, usual, checks, group.variant)
-        rows.append(Row((f"{group.job.method} ({details})",), lines, block=block))
-    caption = f"{cells.spread_caption(usual)} Compare costs only on one machine."
-    return annotated(Table(f"{protocol}: costs", caption, ("method",), [(metric,) for metric in metrics], rows))
-
-
-def _scores(groups: Sequence[Group]) -> list[Aggregate]:
-    """One reading of each, as its table finds the other."""
-    return [each for group in groups for each in group.aggregates.values() if (each.read("last") or each) is each]
-
-
-def main_tables(analysis: Analysis) -> Iterator[Table]:
-    for protocol, groups in analysis.main.items():
-        if blocks := analysis.blocks[protocol]:
-            yield _leaderboard(protocol, blocks, analysis.checks)
-        if costs := [each for each in _scores(groups) if each.score.cost]:
-            yield _costs(protocol, costs, analysis.checks)
-
-
-def further_tables(analysis: Analysis) -> Iterator[Table]:
-    for protocol, groups in analysis.main.items():
-        yield from _pairs(protocol, analysis.blocks[protocol])
-        ranked = {each for group in groups for each in group.headlines}
-        others = [each for each in _scores(groups) if each not in ranked and not each.score.cost]
-        yield from _other_metrics(protocol, others, analysis.checks)
+def protocol_tables(analysis: Analysis) -> tuple[list[Table], list[Table]]:
+    """The leaderboards and costs, and then the pairs and other metrics."""
+    main, further = [], list[Table]()
+    for protocol in analysis.main:
+        if placed := _ranked(analysis, protocol):
+            main.append(score_table(placed, analysis.checks))
+            further += _pairs(placed, main[-1])
+        costs, topics = [], defaultdict(list)  # a table for each metric, or each breakdown of one dataset and setting
+        for each in _unranked(analysis, protocol):
+            group, job, (topic, _, part) = each.group, each.group.job, each.metric.partition("/")
+            if each.score.cost:
+                details = listed(
+                    job.backbone, *(text for text in group.variant if text != group.hardware), each.setting
+                )
+                row = listed(group.hardware, job.dataset), f"{job.method} ({details})"
+                costs.append(Placed(each, row, Column("", "", each.metric), stated=group.variant))
+            else:
+                column = each.column._replace(metric=part or topic)
+                topics[bool(part), topic, column[:2] * bool(part)].append(
+                    Placed(each, (job.backbone, group.name()), column)
+                )
+        if costs:
+            costs.sort(key=lambda each: each.row[0])
+            main.append(score_table(costs, analysis.checks, "Compare costs only on one machine.", "costs"))
+        for (is_breakdown, topic, _), own in sorted(topics.items(), key=lambda item: item[0][0]):
+            further.append(score_table(own, analysis.checks, "Not ranked.", f"{topic} breakdown" * is_breakdown))
+    return main, further

@@ -1,8 +1,9 @@
 """A table before it has a format."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from string import ascii_lowercase
+from typing import NamedTuple
 
 from harness.report.aggregates import Aggregate
 from harness.report.words import unique
@@ -21,6 +22,7 @@ class Cell:
     bold: bool = False
     notes: Notes = ()
     score: Aggregate | None = None  # whose runs are behind the cell
+    order: float | None = None  # what the page sorts it by, if not by its text
 
 
 @dataclass(slots=True)
@@ -37,12 +39,24 @@ class Row:
     published: bool = False
     block: str = ""  # the heading that it stands under
     notes: Notes = ()
+    method: str = ""  # whose colour marks it
+    cite: str = ""  # a citation key
 
     def all_notes(self) -> list[str]:
-        notes = list(self.notes)
-        for line in self.lines:
-            notes += [*line.notes, *(note for cell in line.cells for note in cell.notes)]
-        return notes
+        parts: list[Row | Line | Cell] = [self, *self.lines, *(cell for line in self.lines for cell in line.cells)]
+        return [note for part in parts for note in part.notes]
+
+
+class Markup(NamedTuple):
+    """How a text format writes each part of a table. `{}` stands for the part."""
+
+    escape: Callable[[str], str]
+    marks: str
+    bold: str
+    small: str = "{}"
+    verdict: str = "{}"
+    cite: str = ""
+    ours: str = "{}"
 
 
 @dataclass(frozen=True)
@@ -54,7 +68,7 @@ class Table:
     rows: list[Row]
     remarks: Sequence[str] = ()  # true of the whole table
     marks: dict[str, str] = field(default_factory=dict)  # each note's letter
-    quotes_others: bool = False  # whether the whole table has published rows, from which ours must stand out
+    quotes_others: bool = False  # whether our rows must stand out from published ones
 
     @property
     def names_lines(self) -> bool:
@@ -64,17 +78,39 @@ class Table:
         return ",".join(sorted((self.marks[note] for note in notes), key=lambda mark: (len(mark), mark)))
 
     def footnotes(self) -> list[tuple[str, str]]:
-        """Letters and texts, of the notes that the rows use."""
+        """The letters and texts of the notes that the rows use."""
         used = {note for row in self.rows for note in row.all_notes()}
         return [(mark, note) for note, mark in self.marks.items() if note in used]
 
-    def with_columns(self, chosen: slice) -> "Table":
+    def with_columns(self, chosen: Sequence[int]) -> "Table":
         """Without the lines and rows that this empties."""
-        rows = [
-            replace(row, lines=filled(replace(line, cells=line.cells[chosen]) for line in row.lines))
-            for row in self.rows
-        ]
-        return replace(self, columns=self.columns[chosen], rows=[row for row in rows if row.lines])
+        rows = []
+        for row in self.rows:
+            if lines := filled(replace(line, cells=[line.cells[at] for at in chosen]) for line in row.lines):
+                rows.append(replace(row, lines=lines))
+        return replace(self, columns=[self.columns[at] for at in chosen], rows=rows)
+
+    def written(self, style: Markup) -> Iterator[tuple[Row, str, list[list[str]]]]:
+        """Each row, the heading of the block that it starts, and the texts of its lines. The first has its labels."""
+
+        def marked(text: str, notes: Notes) -> str:
+            return text + style.marks.format(self.marked(notes)) if notes else text
+
+        def shown(cell: Cell) -> str:
+            text = style.bold.format(style.escape(cell.text)) if cell.bold else style.escape(cell.text)
+            text += f" {style.small.format(style.escape(cell.aside))}" if cell.aside else ""
+            return marked(f"{text} {style.verdict.format(cell.verdict)}" if cell.verdict else text, cell.notes)
+
+        block, named = "", self.names_lines
+        for row in self.rows:
+            first, *others = map(style.escape, row.labels)
+            first = style.ours.format(first) if self.quotes_others and not row.published else first
+            labels, lines = [marked(first + style.cite.format(row.cite) * bool(row.cite), row.notes), *others], []
+            for line in row.lines:
+                name = marked(line.name and style.small.format(line.name), line.notes)
+                lines.append([*labels, *[name] * named, *map(shown, line.cells)])
+                labels = [""] * len(labels)
+            yield row, style.escape(block := row.block) if row.block != block else "", lines
 
 
 def filled(lines: Iterable[Line]) -> list[Line]:
@@ -88,9 +124,7 @@ def _letters(index: int) -> str:
 
 def lift(parts: Sequence[Cell | Line | Row]) -> Notes:
     """Takes away the notes that all the parts have, and returns them."""
-    if not parts or not parts[0].notes:
-        return ()
-    common = tuple(note for note in parts[0].notes if all(note in part.notes for part in parts))
+    common = tuple(note for note in parts[0].notes if all(note in part.notes for part in parts)) if parts else ()
     for part in parts if common else ():
         part.notes = tuple(note for note in part.notes if note not in common)
     return common
@@ -100,11 +134,10 @@ def annotated(table: Table) -> Table:
     """Marks each note once, on the widest part of the table that it is true of. A row's first line has its notes."""
     for row in table.rows:
         for line in row.lines:
-            line.notes = lift([cell for cell in line.cells if cell.text != ABSENT])
-        if row.lines:
-            row.notes, row.lines[0].notes = row.notes + row.lines[0].notes, ()
-    remarks = list(table.remarks)
-    if shared := lift([row for row in table.rows if not row.published]):
-        remarks.append(f"{'Our' if table.quotes_others else 'All'} rows: {'; '.join(shared)}.")
+            line.notes = lift([c for c in line.cells if c.score] or [c for c in line.cells if c.text != ABSENT])
+        row.notes, row.lines[0].notes = row.notes + row.lines[0].notes, ()
+    ours, remarks = [row for row in table.rows if not row.published], list(table.remarks)
+    if shared := lift(ours):
+        remarks.append(f"{'All' if len(ours) == len(table.rows) else 'Our'} rows: {'; '.join(shared)}.")
     notes = unique(note for row in table.rows for note in row.all_notes())
     return replace(table, remarks=remarks, marks={note: _letters(index) for index, note in enumerate(notes)})

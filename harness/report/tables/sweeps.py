@@ -1,77 +1,58 @@
 """The tables of ablations and grids."""
 
 import re
-from collections.abc import Mapping
+from dataclasses import replace
 
 from harness.plugins.published import Ablation
-from harness.report.aggregates import Aggregate
-from harness.report.statistics.ranking import best_first
-from harness.report.sweeps import Sweep
-from harness.report.tables import cells
-from harness.report.tables.leaderboards import score_lines
-from harness.report.tables.model import Cell, Line, Row, Table, annotated, filled, lift
-from harness.report.verdicts import Check
-from harness.report.words import grouped, listed, natural_order, unique
+from harness.report.comparisons import Sweep
+from harness.report.statistics import best_first
+from harness.report.tables import scores
+from harness.report.tables.model import ABSENT, Cell, Line, Row, Table, annotated, lift
+from harness.report.tables.scores import Checks, Placed
+from harness.report.words import grouped, listed, natural_order
 
 
-def _caption(sweep: Sweep, usual: cells.Counts) -> str:
-    scored = "On the test set." if sweep.first.scope.split == "test" else "On validation shapes."
-    tests = cells.tests_caption(each for own in unique(sweep.rankings.values()) for each in own.comparisons.values())
-    change = "Changes are from the default." * bool(sweep.defaults)
-    return " ".join(filter(None, [scored, cells.spread_caption(usual), change, tests]))
-
-
-def _ablation_table(sweep: Sweep, ablation: Ablation, checks: Mapping[Aggregate, Check]) -> Table:
+def _ablation_table(sweep: Sweep, ablation: Ablation, placed: list[Placed], checks: Checks, caption: str) -> Table:
     """The lines of the other tables are columns here, as the papers give each setting one row."""
-    usual, first, context = cells.usual_counts(sweep.scores), sweep.scores[0], sweep.context(sweep.first)
-    by_label = {sweep.rows[each.group]: each for each in sweep.scores}
-    printed = dict.fromkeys(by_label.keys() - {row.label for row in ablation.rows}, Cell())
-    printed = {
-        row.label: Cell() if row.mean is None else Cell(f"{row.mean:g}" if row.mean % 1 else f"{row.mean:.1f}")
-        for row in ablation.rows
-    } | printed
+    by_label = {sweep.rows[each.score.group]: each for each in placed}
+    printed = {row.label: Cell() if row.mean is None else Cell(str(row.mean)) for row in ablation.rows}
+    printed |= {label: Cell() for label in by_label if label not in printed}  # rows that its file no longer has
     entries = [by_label.get(label) for label in printed]
-    stated = [*context, *(text for group in sweep.rows for text in sweep.changes(group))]
-    lines = score_lines(entries, sweep.rankings, usual, checks, stated, "change")
-    lines = [Line(line.name, list(printed.values())) if line.name == "paper" else line for line in lines]
-    shared = [
-        note for line in lines for note in lift([own for own, ran in zip(line.cells, entries, strict=True) if ran])
+    lines = scores.score_lines(entries, scores.usual_counts(placed), checks)
+    lines = [Line("paper", list(printed.values())) if line.name == "paper" else line for line in lines]
+    shared = tuple(note for line in lines for note in lift([cell for cell in line.cells if cell.text != ABSENT]))
+    rows = [
+        Row(
+            (entry.row[-1] if entry else label,),
+            [Line("", [score if entry else Cell("no score"), *rest])],
+            notes=shared,
+        )
+        for label, entry, score, *rest in zip(printed, entries, *(line.cells for line in lines), strict=True)
     ]
-    rows = []
-    for label, entry, score, *others in zip(printed, entries, *(line.cells for line in lines), strict=True):
-        name = f"{label} (default)" if entry and entry.group in sweep.defaults else label
-        rows.append(Row((name,), [Line("", [score if entry else Cell("no score"), *others])], notes=tuple(shared)))
-    job = first.group.job
-    subject = listed(job.method, job.backbone, *context, job.protocol, *first.column)
-    source = next((f" Published rows: {check.figure.source}." for check in checks.values()), "")
-    caption = f"{subject}. {_caption(sweep, usual)}{source}"
+    job = sweep.first.job
+    subject = listed(job.method, job.backbone, *sweep.context(sweep.first), job.protocol, *placed[0].column)
+    caption = f"{subject}. {scores.spread_caption(placed)}{scores.tests_caption(placed)} {caption}"
+    for check in list(checks.values())[:1]:
+        caption += f" Published rows: {check.figure.source}. A gap is our change less the paper's."
     remarks, columns = [ablation.note] if checks and ablation.note else [], [(line.name,) for line in lines]
     return annotated(Table(f"{ablation.name}: {ablation.title}", caption, ("setting",), columns, rows, remarks))
 
 
-def _grid_table(sweep: Sweep) -> Table:
-    columns, usual = cells.ordered_columns(sweep.scores), cells.usual_counts(sweep.scores)
-    points = grouped(sweep.scores, lambda each: (sweep.rows[each.group], listed(*sweep.context(each.group))))
-    contexts, rows = unique(context for _, context in points), []
-    for point, context in sorted(points, key=lambda key: natural_order(str(key[::-1]))):
-        own = {each.column: each for each in points[point, context]}
-        entries, group = [own.get(column) for column in columns], points[point, context][0].group
-        lines = score_lines(entries, sweep.rankings, usual, {}, [*sweep.changes(group), *group.variant], "change")
-        *leading, final = re.split(r"(?:^| )[\w.-]+=", point, maxsplit=len(sweep.keys))[1:]
-        labels = (*leading, final + " (default)" * (group in sweep.defaults))
-        rows.append(Row(labels, filled(lines), block=context * (len(contexts) > 1)))
-    job = sweep.first.job
-    title, headings = cells.headings(job.stage, columns, sweep.scores)
-    remarks = []
-    for column, entries_of in grouped(
-        (each for each in sweep.scores if each.n and each.sign), lambda e: e.column
-    ).items():
-        winner = best_first(entries_of)[0]
-        lead = "" if sweep.rankings[winner].leaders == {winner} else ", though not significantly ahead of every other"
-        remarks.append(f"Winner on {listed(*column[:2])}: {sweep.rows[winner.group]}{lead}.")
-    title = f"Grid of {listed(f'{job.method} on {job.backbone}', *contexts * (len(contexts) == 1))}, {title}"
-    return annotated(Table(title, _caption(sweep, usual), tuple(sweep.keys), headings, rows, remarks))
-
-
-def sweep_table(sweep: Sweep, checks: Mapping[Aggregate, Check]) -> Table:
-    return _ablation_table(sweep, sweep.ablation, checks) if sweep.ablation else _grid_table(sweep)
+def sweep_table(sweep: Sweep, checks: Checks) -> Table:
+    placed, job = [], sweep.first.job
+    for each, group in ((each, each.group) for each in sweep.scores):
+        label = sweep.rows[group] + " (default)" * (group in sweep.defaults)
+        labels = [label] if sweep.ablation else re.split(r"(?:^| )[\w.-]+=", label, maxsplit=len(sweep.keys))[1:]
+        row, stated = (listed(*sweep.context(group)), *labels), [*sweep.changes(group), *group.variant]
+        placed.append(Placed(each, row, each.column, sweep.rankings[each], stated))
+    caption = "On the test set." if job.split == "test" else "On validation shapes."
+    caption += " Changes are from the default." * bool(sweep.defaults)
+    if sweep.ablation:
+        return _ablation_table(sweep, sweep.ablation, placed, checks, caption)
+    table, winners = scores.score_table(sorted(placed, key=lambda each: natural_order(str(each.row))), {}, caption), []
+    for column, own in grouped((each for each in sweep.scores if each.n and each.sign), lambda e: e.column).items():
+        winner = best_first(own)[0]
+        doubt = ", though not significantly ahead of every other" * (sweep.rankings[winner].leaders != {winner})
+        winners.append(f"Winner on {listed(*column[:2])}: {sweep.rows[winner.group]}{doubt}.")
+    title = f"Grid of {job.method} on {job.backbone}, {table.title}"
+    return replace(table, title=title, label_headings=tuple(sweep.keys), remarks=[*winners, *table.remarks])

@@ -1,25 +1,18 @@
-"""Decides which scores may be ranked together, and which control each gain is measured from."""
+"""Decides which scores are ranked together, in blocks and in sweeps, and what each gain is measured from."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.report.aggregates import Aggregate, Column, Group
-from harness.report.statistics.ranking import Ranking, rank
+from harness.plugins.published import Ablation
+from harness.report.aggregates import Aggregate, Group
+from harness.report.statistics import Ranking, rank
 from harness.report.variants import SUPERSEDED, Facets, Label, Labeller, assignments, versions
 from harness.report.words import grouped, unique
 from harness.runs.job import CHECKPOINT, Job, digest
 
 _OF_THE_METHOD = {"method code", "import code", "conversion code", f"{CHECKPOINT} data"}
-
-
-@dataclass(frozen=True)
-class Block:
-    """Rows of a leaderboard that are ranked together, column by column."""
-
-    label: Label
-    rankings: dict[Column, Ranking]
 
 
 def shared_versions(job: Job) -> Facets:
@@ -34,7 +27,7 @@ def _size(job: Job) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if not isinstance(value, float | bool)}
 
 
-def _conditions(group: Group) -> str:
+def conditions(group: Group) -> str:
     """What a method must share with its control."""
     job = group.job
     code = [job.code.get(part) for part in ("backbone", "loop", "protocol")]
@@ -62,7 +55,7 @@ def control_of(entry: Aggregate, controls: Sequence[Aggregate]) -> Aggregate | N
     fitting = [each for each in controls if each.column == entry.column and each.group.job.control_of in (like, "")]
     fitting = [each for each in fitting if each.group.superseded <= entry.group.superseded]
     return max(
-        (each for each in fitting if _conditions(each.group) == _conditions(entry.group)), key=likeness, default=None
+        (each for each in fitting if conditions(each.group) == conditions(entry.group)), key=likeness, default=None
     )
 
 
@@ -91,11 +84,11 @@ def _heading(ranking: Ranking) -> Label:
     return group.job.backbone, origin, *[SUPERSEDED] * group.superseded
 
 
-def blocks(groups: Sequence[Group]) -> list[Block]:
-    """The headline scores of one preset, split and protocol, ranked."""
+def blocks(groups: Sequence[Group]) -> list[tuple[Label, Ranking]]:
+    """Ranks the headline scores of one protocol. Rankings with one label are the columns of one block."""
     scores = (each for group in groups for each in group.headlines if not each.score.cost)
-    alike = grouped(scores, lambda each: (each.column, _conditions(each.group)))
-    by_label: dict[Label, dict[Column, Ranking]] = defaultdict(dict)
+    alike = grouped(scores, lambda each: (each.column, conditions(each.group)))
+    found = []
     for heading, family in grouped((each for own in alike.values() for each in _rankings(own)), _heading).items():
         labeller = Labeller({ranking: [ranking.entries[0].column] for ranking in family})
         labeller.separate(lambda ranking: _chosen_recipe(ranking.job), everyone=True)
@@ -103,6 +96,60 @@ def blocks(groups: Sequence[Group]) -> list[Block]:
         labeller.separate(lambda ranking: shared_versions(ranking.job) | {"scored data": ""}, everyone=True)
         labeller.separate(lambda ranking: shared_versions(ranking.job))
         labeller.separate(lambda r: assignments(r.job.settings.get("protocol", {}), f"{r.job.protocol}."))
-        for ranking, rest in labeller.labels.items():
-            by_label[heading + rest][ranking.entries[0].column] = ranking
-    return [Block(label, by_label[label]) for label in sorted(by_label)]
+        found += [(heading + rest, ranking) for ranking, rest in labeller.labels.items()]
+    return sorted(found, key=lambda pair: pair[0])
+
+
+@dataclass(eq=False)
+class Sweep:
+    """An ablation or a grid of one method, run under one set of other conditions."""
+
+    name: str
+    ablation: Ablation | None  # None for a grid
+    keys: list[str]  # the settings that it varies
+    rows: dict[Group, str]  # each run's row: an ablation's label, or a grid's point
+
+    def __post_init__(self) -> None:
+        self.first = next(iter(self.rows))
+        self.plain = {group for group in self.rows if not self.changes(group)}
+        # An ablation may give all its rows one change. Its default row has no other.
+        rows = [set(assignments(row.settings).items()) for row in self.ablation.rows] if self.ablation else [set()]
+        varied = set(self.keys) - {key for key, _ in set.intersection(*rows) if len(rows) > 1}
+        self.defaults = {group for group in self.rows if varied.isdisjoint(group.job.overrides)}
+        setting = self.ablation and self.ablation.setting
+        self.scores = [each for group in self.rows for each in group.headlines if setting in (None, each.setting)]
+        self.rankings: dict[Aggregate, Ranking] = {}  # by entry
+        for entries in grouped(self.scores, lambda each: (each.column, str(shared_versions(each.group.job)))).values():
+            default = next((each for each in entries if each.group in self.defaults), None)
+            baselines = {each: default for each in entries if default and each is not default}
+            self.rankings |= dict.fromkeys(entries, rank(entries, baselines))
+
+    def changes(self, group: Group) -> list[str]:
+        return [text for key, text in assignments(group.job.overrides).items() if key in self.keys]
+
+    def context(self, group: Group) -> Label:
+        """What tells a row's conditions from those of the method's other runs."""
+        return tuple(part for part in group.variant if part not in self.changes(group))
+
+
+def sweeps(groups: Sequence[Group]) -> list[Sweep]:
+    found: dict[tuple[str, ...], dict[Group, str]] = defaultdict(dict)
+    plans: dict[tuple[str, ...], tuple[Ablation | None, list[str]]] = {}
+    for group in groups:
+        job = group.job
+        for kind, name, row in unique(row for record in group.records for row in record.job.sweeps):
+            ablation = next((each for each in group.published.ablations if each.name == name), None)
+            if kind == "grid":
+                ablation, keys = None, [key.removeprefix(f"{job.method}.") for key in name.split(",")]
+            elif ablation and ablation.setting in (each.setting for each in group.headlines):
+                keys = sorted(ablation.keys)
+            else:  # its file no longer has it, or it was run under a protocol without its reading
+                continue
+            others = {key: value for key, value in job.overrides.items() if key not in keys}
+            origin = [job.control_of] if job.control else [job.pretrain_data, job.fingerprints.get("pretraining")]
+            task = ablation and [job.dataset, job.fingerprints]  # a grid has a column for each
+            conditions = digest(others, origin, task, job.code, job.precision, group.superseded)
+            found[key := (kind, name, job.method, job.backbone, job.stage, conditions)][group] = row
+            plans[key] = ablation, keys
+    made = (Sweep(key[1], *plans[key], rows) for key, rows in found.items())
+    return [sweep for sweep in made if len(sweep.rows) > 1 or not (sweep.ablation and sweep.plain)]

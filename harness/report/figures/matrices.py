@@ -1,6 +1,6 @@
-"""Which classes are taken for which."""
+"""Matrices as images: heatmap exhibits, and which classes are taken for which."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,24 +8,78 @@ import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.colors import PowerNorm
+from matplotlib.colors import Colormap, Normalize, PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
+from harness.exhibits import Heatmap
 from harness.report.aggregates import Group
 from harness.report.figures import captions
-from harness.report.figures.canvas import COLUMN_INCHES, PAGE_INCHES, columns_for, grid, make_square
-from harness.report.figures.heatmap import add_colour_bar, show_matrix
+from harness.report.figures.canvas import (
+    COLUMN_INCHES,
+    INK,
+    PAGE_INCHES,
+    PALE,
+    columns_for,
+    grid,
+    make_square,
+    round_ticks,
+)
 from harness.report.figures.study import Painting, Sample, Sketch, Study, choose, place
-from harness.report.figures.style import INK
-from harness.report.figures.text import FONT_POINTS, clipped, width
+from harness.report.figures.text import FONT_POINTS, clipped, width, wrapped
 from harness.report.figures.tuning import by_share
+from harness.report.variants import GREY
 from harness.report.words import grouped, listed
 from harness.runs.records import Outcome
 
+MOST_RUNS = 6
 FEW_CLASSES = 16
-MOST_RUNS, MOST_RUNS_OF_FEW_CLASSES = 4, 6
+MOST_RUNS_OF_MANY_CLASSES = 4
 MOST_CLASSES = 1000
 MOST_CLASSES_NAMED = 60
 LEAST_POINTS_A_NUMBER = 9  # of a cell that shows its number
+
+
+def _show_matrix(ax: Axes, values: np.ndarray, colours: Colormap, scale: Normalize) -> AxesImage:
+    """Seaborn's `heatmap` draws the whole figure to place its ticks, and its cells show seams in a PDF."""
+    image = ax.imshow(values, colours.with_extremes(bad=PALE), scale, aspect="auto", interpolation="nearest")
+    ax.spines[:].set(visible=True, color=GREY, linewidth=0.4)
+    ax.tick_params(length=1.5, width=0.4, pad=1.5, color=GREY)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(round_ticks(7, whole=True))
+    return image
+
+
+def _add_colour_bar(
+    figure: Figure, axes: Sequence[Axes], image: AxesImage, label: str, ticks: Sequence[float] | None = None
+) -> None:
+    length = 0.8 / axes[0].get_gridspec().nrows  # type: ignore[union-attr]
+    bar = figure.colorbar(image, ax=axes, shrink=length, aspect=22, pad=0.02, ticks=ticks, label=wrapped(label, 2))
+    bar.outline.set_linewidth(0.4)
+
+
+def fault(exhibit: Heatmap) -> str:
+    lengths = {len(row) for row in exhibit.values}
+    return "values needs one or more rows of the same length" * (len(lengths) != 1 or 0 in lengths)
+
+
+def paint(exhibits: Mapping[str, Heatmap]) -> Painting:
+    """All on one scale, which has white at 0 if the values have both signs."""
+    matrices = [np.array(exhibit.values) for exhibit in exhibits.values()]
+    low, high = min(map(np.min, matrices)), max(map(np.max, matrices))
+    signed = min(-low, high) > 0.01 * (high - low)  # not for a rounding error
+    scale = Normalize(-max(-low, high), max(-low, high)) if signed else Normalize(low, high)
+    colours = sns.color_palette("vlag" if signed else "mako_r", as_cmap=True)
+    columns = columns_for(len(exhibits), 3)
+    figure, axes = grid(list(exhibits), columns, 2.4, margin=0.6 + 0.3 * columns)
+    for ax, values, exhibit in zip(axes, matrices, exhibits.values(), strict=True):
+        image = _show_matrix(ax, values, colours, scale)
+        ax.set(xlabel=wrapped(exhibit.x, 1.6), ylabel=wrapped(exhibit.y, 1.6))
+    _add_colour_bar(figure, axes, image, exhibit.unit)
+    if len(values) == len(values[0]):
+        make_square(figure, axes[0])
+    shared = ", on one scale for all panels" * (len(axes) > 1)
+    return figure, [f"Values run from {low:.3g} to {high:.3g} ({exhibit.unit}){shared}."]
 
 
 def _predictions(outcome: Outcome) -> tuple[str, np.ndarray] | None:
@@ -50,7 +104,7 @@ def _shares(both: np.ndarray, classes: int) -> np.ndarray:
 
 
 def sketches(study: Study) -> Iterator[Sketch]:
-    """One for each protocol, of its task with the most classes and then the most test shapes."""
+    """A confusion matrix for each protocol, of its task with the most classes and then the most test shapes."""
     for protocol, groups in study.protocols.items():
         # Folds differ in their classes, and voting keeps the predictions of only one of its rounds.
         plain = (each for each in groups if each.finished and each.job.spread == "seeds" and not by_share(each))
@@ -64,7 +118,7 @@ def sketches(study: Study) -> Iterator[Sketch]:
         if ranked:
             _, members, setting, names = max(ranked, key=lambda each: each[0])
             title = f"Confusion matrix: {listed(protocol, members[0].job.dataset, setting)}"
-            yield Sketch(("confusion", protocol), title, protocol, partial(_paint, study, members, setting, names))
+            yield Sketch(("confusion", protocol), title, protocol, partial(_confusion, study, members, setting, names))
 
 
 def _matrix(study: Study, group: Group, setting: str, names: Sequence[str]) -> Sample:
@@ -74,9 +128,9 @@ def _matrix(study: Study, group: Group, setting: str, names: Sequence[str]) -> S
     )
 
 
-def _paint(study: Study, candidates: Sequence[Group], setting: str, names: Sequence[str]) -> Painting:
+def _confusion(study: Study, candidates: Sequence[Group], setting: str, names: Sequence[str]) -> Painting:
     few = len(names) <= FEW_CLASSES
-    chosen = choose(candidates, MOST_RUNS_OF_FEW_CLASSES if few else MOST_RUNS)
+    chosen = choose(candidates, MOST_RUNS if few else MOST_RUNS_OF_MANY_CLASSES)
     matrices = {each: matrix for each in chosen.labels if (matrix := _matrix(study, each, setting, names)).n}
     labels = (chosen := chosen.only(matrices)).labels
     ticks = [clipped(name, 0.9) for name in names] if len(names) <= MOST_CLASSES_NAMED else []
@@ -90,13 +144,13 @@ def _paint(study: Study, candidates: Sequence[Group], setting: str, names: Seque
 
     colours = sns.color_palette("Blues", as_cmap=True).with_extremes(under="white")
     for index, (ax, matrix) in enumerate(zip(axes, matrices.values(), strict=True)):
-        image = show_matrix(ax, matrix.mean, colours, PowerNorm(0.5, 1e-9, 100))
+        image = _show_matrix(ax, matrix.mean, colours, PowerNorm(0.5, 1e-9, 100))
         _name_classes(ax.xaxis, "predicted class" * (index + columns >= len(axes)), ticks, cell_points)
         _name_classes(ax.yaxis, "true class" * (index % columns == 0), ticks, cell_points)
         ax.tick_params(axis="x", labelrotation=90)
         if cell_points >= LEAST_POINTS_A_NUMBER:
             _write_numbers(ax, matrix.mean, min(6, 0.48 * cell_points))
-    add_colour_bar(figure, axes, image, "share of the true class (%)", [1, 10, 25, 50, 75, 100])
+    _add_colour_bar(figure, axes, image, "share of the true class (%)", [1, 10, 25, 50, 75, 100])
     make_square(figure, axes[0])
     return figure, [
         f"Each row shows how the {study.scored} shapes of one class were classified, never at an epoch chosen on them.",

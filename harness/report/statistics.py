@@ -1,4 +1,4 @@
-"""The test of a difference between two scores, with the noise of the runs and of the finite test set.
+"""Tests differences between scores, with the noise of the runs and of the finite test set, and ranks by them.
 
 Runs are crossed with what they share: test shapes, and between pretrainings also seeds or folds. The variance of the
 mean is that between runs, plus what each shared factor adds to it. This is the Obuchowski-Rockette model of studies in
@@ -6,18 +6,25 @@ which several readers see the same cases.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
+from harness.report.aggregates import FOLDS, VOTING, Aggregate, seeds_of
+from harness.report.loading import outcome_of
+from harness.runs.job import Job
+from harness.runs.records import Record
+
 ALPHA = 0.05
 LEAST_PRETRAININGS = 3  # for a claim about methods
 
 METHODS, CHECKPOINTS, SINGLE_RUNS = "methods", "checkpoints", "single runs"
+MOST_FOR_ALL_PAIRS = 8  # with more entries, each meets only the leader and its baseline
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,7 @@ class Sample:
     shapes: np.ndarray | None = None  # (pretrainings, seeds, test shapes), in the unit of the scores
     folds: bool = False  # each seed has test shapes of its own
     percent: bool = True
+    tuned: np.ndarray | None = None  # for voting: the scores of the fine-tuning seeds, one of which gave its model
 
     def at(self, seeds: Sequence[int]) -> "Sample":
         index = [self.seeds.index(seed) for seed in seeds]
@@ -37,9 +45,14 @@ class Sample:
 class Comparison:
     difference: float
     half_width: float  # of the 95% interval
-    p: float
+    p: float  # NaN, as is the interval, where nothing shows how noisy the difference is
     claim: str  # what is compared: METHODS, CHECKPOINTS or SINGLE_RUNS
     counts_test_noise: bool
+    limit: float  # the largest possible difference
+
+    @property
+    def tested(self) -> bool:
+        return not math.isnan(self.p)
 
     @property
     def significant(self) -> bool:
@@ -47,7 +60,7 @@ class Comparison:
 
     @property
     def interval(self) -> tuple[float, float]:
-        return self.difference - self.half_width, self.difference + self.half_width
+        return max(self.difference - self.half_width, -self.limit), min(self.difference + self.half_width, self.limit)
 
     def reversed(self) -> "Comparison":
         return replace(self, difference=-self.difference)
@@ -115,7 +128,7 @@ def _mean(array: np.ndarray, axis: int) -> np.ndarray:
 
 
 def compare(first: Sample, second: Sample) -> Comparison | None:
-    """First less second, two-sided. None where nothing shows how noisy the difference is."""
+    """First less second, two-sided. None where the two have no fold in common."""
     if first.folds and first.seeds != second.seeds:  # other folds are other problems
         if not (shared := sorted(set(first.seeds) & set(second.seeds))):
             return None
@@ -138,15 +151,22 @@ def compare(first: Sample, second: Sample) -> Comparison | None:
 
     difference = float(first_runs.sum() / len(first_runs) - second_runs.sum() / len(second_runs))
     claim = METHODS if of_methods else CHECKPOINTS if max(len(first_runs), len(second_runs)) > 1 else SINGLE_RUNS
+    if not of_methods and first.tuned is not None and second.tuned is not None:
+        # Voting seeds share one fine-tuned model, so all its luck is in their mean.
+        known = [runs for runs in (first.tuned, second.tuned) if len(runs) > 1]
+        terms += [_Term(float(runs.var(ddof=1)) * 2 / len(known), len(runs) - 1) for runs in known]
+        claim = claim if known else SINGLE_RUNS
+    limit = 100 if first.percent and abs(difference) <= 100 else math.inf
     variance = sum(term.variance for term in terms)
     if variance < 1e-20:  # equal results are a tie; a difference that never varies is too little to judge by
-        is_tie = math.isclose(difference, 0, abs_tol=1e-9) and (terms or counts_test_noise)
-        return Comparison(0, unseen, 1, claim, counts_test_noise) if is_tie else None
+        if math.isclose(difference, 0, abs_tol=1e-9) and (terms or counts_test_noise):
+            return Comparison(0, unseen, 1, claim, counts_test_noise, limit)
+        return Comparison(difference, math.nan, math.nan, claim, counts_test_noise, limit)
     # A harmonic mean, as in Cochran and Cox's weighted t. Satterthwaite's rule rejects up to 8% with three seeds.
     freedom = variance / sum(term.variance / term.freedom for term in terms)
     error = math.sqrt(variance)
     p = 2 * float(stdtr(freedom, -abs(difference) / error))
-    return Comparison(difference, _quantile(freedom) * error, p, claim, counts_test_noise)
+    return Comparison(difference, _quantile(freedom) * error, p, claim, counts_test_noise, limit)
 
 
 def holm(p_values: Sequence[float], family: int) -> list[float]:
@@ -155,3 +175,83 @@ def holm(p_values: Sequence[float], family: int) -> list[float]:
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate((family - np.arange(len(order))) * np.take(p_values, order))
     return adjusted.clip(max=1).tolist()
+
+
+@dataclass(eq=False)
+class Ranking:
+    entries: list[Aggregate]
+    baselines: Mapping[Aggregate, Aggregate]  # for each entry, the one that its gain is measured from
+    comparisons: dict[tuple[Aggregate, Aggregate], Comparison] = field(default_factory=dict)  # the better one first
+    leaders: frozenset[Aggregate] = frozenset()  # the best, and those that are significantly behind none
+
+    @property
+    def job(self) -> Job:
+        return self.entries[0].group.job
+
+    def between(self, first: Aggregate, second: Aggregate) -> Comparison | None:
+        if turned := self.comparisons.get((second, first)):
+            return turned.reversed()
+        return self.comparisons.get((first, second))
+
+    def gain(self, entry: Aggregate) -> Comparison | None:
+        return self.between(entry, self.baselines[entry]) if entry in self.baselines else None
+
+
+def _shape_scores(record: Record, score: Aggregate) -> np.ndarray:
+    """Each test shape's share in a score. Whole numbers are predicted classes, and others each shape's own score."""
+    per_shape = outcome_of(record).per_shape
+    results = np.array(per_shape[f"{score.setting}/{score.selection}"])
+    if score.score.unit == "%":
+        return 100.0 * (
+            results if results.dtype.kind == "f" else results.reshape(len(labels := per_shape["labels"])) == labels
+        )
+    if not (results.size and np.isclose(results.mean(), score.values[seeds_of(record)], rtol=1e-3)):
+        raise ValueError("the score is not the mean of its shapes' scores")
+    return results
+
+
+def sample(score: Aggregate) -> Sample | None:
+    """The values of the seeds that every pretraining has finished, with their per-shape results."""
+    values = score.values
+    pretrainings = sorted({pretraining for pretraining, _ in values})
+    seeds = sorted({seed for _, seed in values if all((each, seed) in values for each in pretrainings)})
+    if not seeds:
+        return None
+    scores = np.array([[values[each, seed] for seed in seeds] for each in pretrainings])
+    plain = Sample(scores, tuple(seeds), folds=score.group.job.spread == FOLDS, percent=score.score.unit == "%")
+    if score.group.job.spread == VOTING:
+        plain = replace(plain, tuned=np.array(tuned.runs if (tuned := score.before_voting()) else []))
+    if plain.folds:
+        return plain
+    records = {seeds_of(record): record for record in score.group.records}
+    try:
+        shapes = np.array([[_shape_scores(records[each, seed], score) for seed in seeds] for each in pretrainings])
+    except (KeyError, ValueError):  # a protocol need not record them, and the comparison then says what it lacks
+        return plain
+    return replace(plain, shapes=shapes) if shapes.size else plain
+
+
+def best_first(entries: Sequence[Aggregate]) -> list[Aggregate]:
+    return sorted(entries, key=lambda each: -each.sign * each.mean if each.n else float("inf"))
+
+
+def rank(entries: Sequence[Aggregate], baselines: Mapping[Aggregate, Aggregate]) -> Ranking:
+    """Tests the pairs. The leader is picked by its score, so Holm's family is every pair, even if some go untested."""
+    ranking = Ranking(list(entries), baselines)
+    scored = best_first([each for each in entries if each.n and each.sign and each.selection == "last"])
+    if len(scored) < 2 or scored[0].score.cost:
+        return ranking
+    leader, *others = scored
+    place, samples = {each: at for at, each in enumerate(scored)}, {each: sample(each) for each in scored}
+    pairs = list(combinations(scored, 2)) if len(scored) <= MOST_FOR_ALL_PAIRS else [(leader, each) for each in others]
+    pairs += [(a, b) if place[a] < place[b] else (b, a) for a, b in baselines.items() if a in place and b in place]
+    for better, worse in dict.fromkeys(pairs):
+        first, second = samples[better], samples[worse]
+        if first and second and (comparison := compare(first, second)):
+            ranking.comparisons[better, worse] = comparison
+    tested = {pair: each for pair, each in ranking.comparisons.items() if each.tested}
+    adjusted = holm([each.p for each in tested.values()], len(scored) * (len(scored) - 1) // 2) if tested else []
+    ranking.comparisons |= {pair: replace(each, p=p) for (pair, each), p in zip(tested.items(), adjusted, strict=True)}
+    if all((leader, each) in tested for each in others):
+        ranking.leaders = frozenset(scored) - {b for (_, b), each in ranking.comparisons.items() if each.significant}
+    return ranking

@@ -1,0 +1,113 @@
+"""The table that leads the report: each method's headline score under each protocol, with its size and its cost."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from harness.report.aggregates import Column, Group
+from harness.report.analysis import Analysis
+from harness.report.papers import benchmarks
+from harness.report.statistics import Ranking
+from harness.report.tables.model import Cell, Row, Table, annotated, filled, lift
+from harness.report.tables.scores import Placed, metric_name, ordered_columns, score_rows, spread_caption
+from harness.report.variants import SUPERSEDED, assignments
+from harness.report.words import amount, grouped, listed, number, unique
+
+APART = "under another recipe, code or data than the rest of its block and column, so not comparable with them"
+TIME = "pretrain_seconds"
+SIZES = {"parameters": "Parameters", "macs": "Multiply-accumulates", TIME: "Pretraining time"}
+
+
+def _display(name: str) -> str:
+    return benchmarks().names.get(name, name)
+
+
+def _placed(rankings: Sequence[Ranking]) -> Iterator[Placed]:
+    """The largest rankings come first, so that a method shows the run that was measured as its rivals were."""
+    trained = grouped((each.job for each in rankings if not each.job.control), lambda job: job.pretrain_data)
+    sets = {name: unique(job.fingerprints.get("pretraining") for job in jobs) for name, jobs in trained.items()}
+    for ranking in sorted(
+        rankings, key=lambda each: (-len(each.entries), len(each.job.overrides), -each.job.requested)
+    ):
+        job, origin = ranking.job, "without pretraining"
+        if not job.control:
+            versions = sets[job.pretrain_data]
+            origin = f"pretrained on {_display(job.pretrain_data)}"
+            origin += f" (version {versions.index(job.fingerprints.get('pretraining')) + 1})" * (len(versions) > 1)
+        block = listed(_display(job.backbone), origin, SUPERSEDED * ranking.entries[0].group.superseded)
+        for each, job in ((each, each.group.job) for each in ranking.entries):
+            changes = [
+                text
+                for key, text in assignments(job.overrides).items()
+                if key.partition(".")[0] not in ("recipe", job.protocol)
+            ]
+            method, *claim = job.method.partition("@")
+            details = listed(job.control_of and f"like {job.control_of}", *changes)
+            name = "".join([each.group.published.name or method, *claim]) + f" ({details})" * bool(details)
+            yield Placed(each, (block, name), each.column, ranking, changes)
+
+
+def _size_cell(group: Group, detail: str) -> Cell:
+    records = [record for record in group.origins if detail in record.details]
+    if not records or (detail == TIME and group.job.control):
+        return Cell()
+    value = fmean(float(record.details[detail]) for record in records)
+    if detail == TIME:
+        places = (each.timed_on or f"{each.hardware}, which it shared or was moved to" for each in records)
+        return Cell(amount("s", value), notes=tuple(f"timed on {place}" for place in unique(places)), order=value)
+    size, prefix = next((pair for pair in ((1e9, "G"), (1e6, "M")) if value >= pair[0]), (1e3, "k"))
+    return Cell(f"{number(value / size)} {prefix}", order=value)
+
+
+def _shorten(row: Row) -> None:
+    """Leaves gains to the leaderboards, and keeps `best` only beside a paper's figure and a gap only with a verdict."""
+    lines = {line.name: line.cells for line in row.lines}
+    for index, figure in enumerate(lines.get("paper", ())):
+        if not lines["gap"][index].verdict:
+            figure.notes, lines["gap"][index] = figure.notes + lines["gap"][index].notes, Cell()
+    for index, cell in enumerate(lines.get("best", ())):
+        if not cell.score:
+            lines["best"][index] = Cell(cell.text) if "paper" in lines and lines["paper"][index] != Cell() else Cell()
+    row.lines = filled(line for line in row.lines if line.name != "gain")
+
+
+def summary_tables(analysis: Analysis) -> Iterator[Table]:
+    """One, unless the runs are all costs or rows of sweeps."""
+    placed, headings = [], dict[Column, tuple[str, ...]]()
+    candidates = list(_placed([ranking for own in analysis.rankings.values() for _, ranking in own]))
+    for protocol, own in grouped(candidates, lambda each: each.score.group.job.stage, ordered=True).items():
+        rows_with = Counter(column for column, _ in {(each.column, each.row) for each in own})
+        dataset, setting, metric = chosen = max(ordered_columns(own), key=rows_with.__getitem__)
+        own = [each._replace(column=Column(protocol, "", "")) for each in own if each.column == chosen]
+        largest = {each.row[0]: each.ranking for each in reversed(own)}
+        placed += [each if each.ranking is largest[each.row[0]] else each._replace(ranking=None) for each in own]
+        headings[own[0].column] = (
+            _display(protocol),
+            _display(dataset),
+            setting,
+            metric_name(metric, own[0].score.score.unit),
+        )
+    if not placed:
+        return
+    placed.sort(key=lambda each: (each.row[0], each.score.group.job.control, each.row[1]))
+    rows, apart = (
+        score_rows(placed, list(headings), analysis.checks),
+        {(p.row, p.score) for p in placed if not p.ranking},
+    )
+    for row in rows:
+        _shorten(row)
+        scores = [(cell, cell.score) for line in row.lines for cell in line.cells if cell.score]
+        for cell, score in scores:
+            cell.notes += (APART,) * (((row.block, *row.labels), score) in apart)
+        group = min((score.group for _, score in scores), key=lambda group: group.job.per_point)
+        for line in row.lines:
+            line.cells += [_size_cell(group, detail) if line is row.lines[0] else Cell() for detail in SIZES]
+    titles = [*headings.values(), *((name, "", "", "") for name in SIZES.values())]
+    columns = [
+        [cell for cell in own if cell != Cell()] for own in zip(*(row.lines[0].cells for row in rows), strict=True)
+    ]
+    wide = {"All scores": [cell for own in columns for cell in own if cell.score]}
+    wide |= {title[0]: own for title, own in zip(titles, columns, strict=True)}
+    remarks = [f"{name}: {'; '.join(notes)}." for name, own in wide.items() if (notes := lift(own))]
+    table = Table("Headline scores", spread_caption(placed), ("method",), titles, rows, remarks)
+    yield annotated(table.with_columns([at for at, own in enumerate(columns) if own]))

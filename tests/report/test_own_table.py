@@ -1,0 +1,100 @@
+"""The table that a user lays out for a paper."""
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from harness.cli import report
+from harness.errors import HarnessError
+from harness.report.own_table import table
+from tests.report.made_up import record, save, seeds
+from tests.report.test_published import figures_file
+
+START = """
+label = "tab:main"
+protocol = "linear-probe"
+columns = [{ heading = "MN40", dataset = "modelnet40" }, { heading = "Scans", dataset = "scans" }]
+"""
+
+
+def written(folder, *rows, start=START):
+    (folder / "main.toml").write_text(start + f"rows = [{', '.join(rows)}]")
+    return table(folder / "main.toml")[1].read_text()
+
+
+@pytest.fixture
+def project(tmp_path):
+    runs = seeds([90, 92], method="mine") + seeds([70, 72], method="mine", dataset="scans")
+    runs += seeds([50, 52], method="mine", overrides={"lr": 0.1}) + seeds([10, 12], method="mine", split="val")
+    save(tmp_path / "results", runs)
+    return tmp_path
+
+
+def test_rows_are_typed_in_published_or_measured(project):
+    figures_file(project / "methods" / "no_code.toml", 88.25)
+    text = written(
+        project,
+        '{ name = "Theirs", cite = "them2020", values = ["89.0 ± 0.1", ""] }',
+        '{ name = "No code", method = "no-code", published = true }',
+        '{ name = "Fast", method = "mine", settings = { lr = 0.1 } }',
+        '{ name = "Mine", method = "mine", ours = true }',
+    )
+    assert text.splitlines()[2:] == [
+        r"Our runs: Mean ± sd over 2 seeds.",
+        "",
+        "| Method | MN40 | Scans |",
+        "| --- | --- | --- |",
+        "| Theirs [@them2020] | 89.0 ± 0.1 | – |",
+        "| No code | 88.25 | – |",
+        "| Fast | 51.0 ± 1.4 | – |",
+        "| Mine (ours) | 91.0 ± 1.4 | 71.0 ± 1.4 |",
+    ]
+    latex = (project / "main.tex").read_text()
+    assert latex.count(r"\begin{tabular}") == 1 and r"\label{tab:main}" in latex and r"\cite{them2020}" in latex
+
+
+def test_validation_scores_and_unnamed_changes_say_so(project):
+    assert "On validation shapes." in written(
+        project, '{ name = "A", method = "mine" }', start=START + 'split = "val"\n'
+    )
+    save(project / "results", [record(method="long", overrides={"epochs": 900})])
+    assert "epochs=900" in written(project, '{ name = "A", method = "long" }')
+
+
+def test_runs_that_are_not_comparable_are_warned_of_by_the_command(project):
+    save(project / "results", [record(method="other", backbone="dgcnn")])
+    with pytest.warns(UserWarning, match="'MN40' differ in backbone"):
+        written(project, '{ name = "A", method = "mine" }', '{ name = "B", method = "other" }')
+    (app := typer.Typer()).command()(report.table)
+    output = CliRunner().invoke(app, [str(project / "main.toml")]).stdout
+    assert "differ in backbone" in output and f"Written: {project / 'main.tex'}" in output
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ('{ name = "A", method = "typo" }', "No score of typo fits row 'A'. The results have: two; mine"),
+        ('{ name = "A", method = "two" }', "Several runs fit row 'A' in column 'MN40': paper, dgcnn"),
+        ('{ name = "A", values = ["1"] }', "one entry for each column"),
+        (r"{ name = 'A', values = [1, 2], cite = 'a}\input{b' }", r"main\.toml: rows\.0\.cite"),
+        ('{ name = "A", methd = "mine" }', "methd"),
+    ],
+)
+def test_a_faulty_row_is_named(project, row, message):
+    save(project / "results", [record(method="two", backbone=name) for name in ("dgcnn", "pointnet")])
+    with pytest.raises(HarnessError, match=message):
+        written(project, row)
+
+
+def test_it_replaces_its_own_files_and_no_others(project):
+    assert "| 1" in written(project, '{ name = "A", values = [1, 2] }')
+    assert "| 3" in written(project, '{ name = "A", values = [3, 4] }')
+    (project / "main.tex").write_text("my paper")
+    with pytest.raises(HarnessError, match=r"main\.tex is in the way"):
+        written(project, '{ name = "A", values = [5, 6] }')
+    assert (project / "main.tex").read_text() == "my paper"
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(HarnessError, match=r"Cannot read .*absent\.toml"):
+        table(tmp_path / "absent.toml")

@@ -1,0 +1,50 @@
+"""The table that leads the report."""
+
+import re
+
+from tests.report.made_up import every_protocol, noisy_probe, record, save, seeds
+from tests.report.reading import markdown, printed, tables
+
+
+def summary(folder):
+    return tables(folder)["Headline scores"]
+
+
+def test_it_leads_every_output_with_a_column_for_each_protocol(tmp_path):
+    output = printed(save(tmp_path, every_protocol()))
+    assert output.startswith("Preset paper\n\nHeadline scores\n")
+    assert re.search("#### (.*)", markdown(tmp_path))[1] == "Headline scores"
+    assert re.search(r"textbf\{(.*?)\.", (tmp_path / "report/tables.tex").read_text())[1] == "Headline scores"
+    assert re.search(r'class="card"><h\d>(.*?)<', (tmp_path / "report/report.html").read_text())[1] == "Headline scores"
+    assert summary(tmp_path)[0][0][2:] == [
+        "Few-shot, ModelNet40, 5-way-10-shot, accuracy",
+        "Fine-tuning, ModelNet40, no-voting, accuracy",
+        "Label fraction, ModelNet40, 1%, accuracy",
+        "Linear probe, ModelNet40, svm, accuracy",
+        "Part segmentation, ShapeNetPart, restricted, instance mIoU",
+    ]
+
+
+def test_a_row_has_its_display_name_size_hours_and_published_figure(tmp_path):
+    pretraining = record({}, protocol=None)
+    pretraining.details = {"pretrain_seconds": 136969, "parameters": 21_825_000, "macs": 2.04e9}
+    pretraining.timed_on = "H100"
+    probes = seeds([93.6, 93.8] * 5, parent=pretraining.job.id, precision="float16")
+    rows, text = summary(save(tmp_path, [pretraining, *probes]))
+    assert rows[0][3:] == ["Parameters", "Multiply-accumulates", "Pretraining time"]
+    assert rows[1][0] == "*Transformer, pretrained on ShapeNet55*"
+    assert rows[2:] == [
+        ["Point-JEPA", "last", "93.7 ± 0.1", "21.8 M", "2.0 G", "38.0 h"],
+        ["", "paper", "93.7 ± 0.2", "–", "–", "–"],
+        ["", "gap", "+0.0 reproduced", "–", "–", "–"],
+    ]
+    assert "timed on H100" in text
+
+
+def test_a_score_under_other_conditions_is_flagged_and_no_hash_is_shown(tmp_path):
+    save(tmp_path, noisy_probe(90, method="a") + noisy_probe(70, method="untrained"))
+    save(tmp_path, noisy_probe(99, method="b", code={"loop": "abcdef123"}))
+    rows, text = summary(save(tmp_path, noisy_probe(80, method="c", fingerprints={"pretraining": "abcdef123"})))
+    assert [row[0] for row in rows[1:] if row[1]] == ["a", "b [a]", "Untrained", "c", "Untrained"]
+    assert "not comparable" in text and "(version 2)" in rows[-3][0] and "abcdef" not in text
+    assert [row[0] for row in rows if row[1].startswith("**")] == ["a", "c"]
