@@ -1,18 +1,22 @@
-"""The job that brings a `--checkpoint` into a run, in the place of a pretraining."""
+"""Weights that were not pretrained here: a checkpoint file, or an encoder with the weights that it builds itself with."""
 
 import hashlib
-from dataclasses import dataclass, replace
+import marshal
+from pathlib import Path
+from types import CodeType
+from typing import Any
 
+import torch
+from torch import nn
+
+from harness.backbones.adapter import as_backbone
+from harness.backbones.base import Backbone, BackboneSettings
+from harness.backbones.weights import Weights
 from harness.checkpoints.checkpoint import Checkpoint, read_checkpoint
-from harness.errors import HarnessError
+from harness.errors import HarnessError, UnsupportedError
 from harness.plugins.discovery import discover
-from harness.report.published import CLAIM_SIGN, claimed_method, figure_files
-from harness.runs.origins import Origin, imported_origin
-from harness.runs.overrides import Overrides
-from harness.runs.request import Request, listed
-from harness.settings import Preset
-from harness.training.engine import Engine
-from harness.training.method import Method
+from harness.plugins.loading import is_own, once_a_command
+from harness.plugins.published import CLAIM_SIGN, claimed_method, figure_files
 
 LONGEST_NAME = 100
 
@@ -32,35 +36,55 @@ def checked_name(name: str, source: str = "") -> str:
     return name
 
 
-@dataclass(frozen=True)
-class Import:
-    checkpoint: Checkpoint
-    origin: Origin
-
-    def description(self) -> list[str]:
-        checkpoint, name = self.checkpoint, self.origin.job.method
-        lines = checkpoint.description(self.origin.backbone_settings)
-        if (source := checkpoint.found.provenance.method) in figure_files() and claimed_method(name) != source:
-            lines.append(f"  For the published figures of {source} beside the scores: --name {source}{CLAIM_SIGN}LABEL")
-        return lines
+def checkpoint_at(path: Path) -> Checkpoint:
+    return once_a_command(("checkpoint", path), lambda: read_checkpoint(path))
 
 
-def import_checkpoint(request: Request, preset: Preset, engine: Engine, overrides: Overrides) -> Import:
-    assert request.checkpoint is not None
-    checkpoint = read_checkpoint(request.checkpoint)
-    name = checkpoint.path.stem if request.name is None else request.name
-    name = checked_name(name, checkpoint.found.provenance.method)
-    backbone, source = checkpoint.found.backbone, checkpoint.found.settings
-    if request.backbone and not {backbone.name, "all"} & set(listed(request.backbone)):
-        raise HarnessError(f"{checkpoint.path} holds a {backbone.name} backbone. Leave out --backbone, or include it.")
-    fields = type(source).model_fields
-    weights = checkpoint.weights({key: value for key, value in overrides.values["backbone"].items() if key in fields})
-    _, changes = overrides.apply(source, "backbone")
-    with checkpoint.path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    origin = imported_origin(
-        name, weights, checkpoint.layout, digest, changes, checkpoint.differences(), preset, engine
-    )
-    if request.recipe == "method" and (plugin := discover("method").get(weights.provenance.method)):
-        origin = replace(origin, method=plugin.load(Method))
-    return Import(checkpoint, origin)
+def encoder_class(encoder: nn.Module | type[nn.Module]) -> type[Backbone]:
+    if isinstance(encoder, type) and issubclass(encoder, Backbone):
+        return encoder
+    return as_backbone(encoder, getattr(encoder, "__name__", type(encoder).__name__))
+
+
+def encoder_weights(backbone: type[Backbone], settings: BackboneSettings) -> tuple[Weights, str]:
+    """With a fingerprint. Its outputs in both modes count too, as an object has state that no file shows."""
+    with torch.random.fork_rng([]), torch.no_grad():
+        torch.default_generator.manual_seed(0)
+        encoder = backbone(settings)
+        weights, clouds = Weights.of(encoder), torch.rand(4, settings.points, 3)
+        outputs = [encoder.train(training)(clouds).half() for training in (False, True)]
+    digest = hashlib.sha256(repr(encoder).encode())
+    for tensor in (*weights.state.values(), *outputs):
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return weights, digest.hexdigest()
+
+
+def _instructions(value: Any) -> Any:
+    if not isinstance(value, CodeType):
+        return sorted(map(repr, value)) if isinstance(value, frozenset) else value
+    return value.co_code, value.co_names, [_instructions(constant) for constant in value.co_consts]
+
+
+def bytecode_digest(backbone: type[Backbone]) -> str:
+    """The code of a network that was passed as an object. Its file, if it has one, may have changed since."""
+    with torch.random.fork_rng([]):
+        classes = {cls for layer in backbone(backbone.defaults("demo")).modules() for cls in type(layer).__mro__}
+    members = (getattr(member, "__func__", member) for cls in classes for member in vars(cls).values())
+    codes = (member.__code__ for member in members if hasattr(member, "__code__"))
+    own = sorted(marshal.dumps(_instructions(code), 2) for code in codes if is_own(Path(code.co_filename).resolve()))
+    return hashlib.sha256(b"".join(own)).hexdigest()[:16]
+
+
+def randomised(backbone: type[Backbone]) -> type[Backbone]:
+    """An encoder's network for its control. The constructor may load trained weights, so each layer is reset."""
+
+    class Randomised(backbone):  # type: ignore[valid-type, misc]
+        def __init__(self, settings: BackboneSettings) -> None:
+            super().__init__(settings)
+            for name, layer in self.named_modules():
+                if reset := getattr(layer, "reset_parameters", None) or getattr(layer, "_reset_parameters", None):
+                    reset()
+                elif list(layer.parameters(recurse=False)):
+                    raise UnsupportedError(f"{name or self.name} has parameters but no `reset_parameters` to redraw them")
+
+    return Randomised

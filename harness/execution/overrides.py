@@ -1,6 +1,5 @@
 """Routes each `--set` key to its owner: `KEY` or `METHOD.KEY` to methods, `backbone.KEY`, and `PROTOCOL.KEY`."""
 
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -8,17 +7,6 @@ from harness.errors import HarnessError, unknown
 from harness.settings import Settings
 
 S = TypeVar("S", bound=Settings)
-
-
-def spelt(value: Any) -> str:
-    """A value as `--set` takes it."""
-    if isinstance(value, list | tuple):
-        return ",".join(map(spelt, value))
-    return value if isinstance(value, str) else json.dumps(value, default=str)
-
-
-def describe_changes(changes: Mapping[str, Any]) -> list[str]:
-    return [f"{key}={spelt(value)}" for key, value in changes.items()]
 
 
 class Overrides:

@@ -5,13 +5,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
-from harness.ablations import ablations
+from harness.plugins.published import ablations
 from harness.errors import HarnessError, unknown
-from harness.runs.request import Request, listed
+from harness.execution.request import Request, listed
+
+from harness.runs.job import SweepRow
+from harness.settings import assignments
 
 MOST_POINTS = 1_000
+
+
+class Point(NamedTuple):
+    """One row of a sweep, as a plain request."""
+
+    request: Request
+    rows: tuple[SweepRow, ...] = ()
+    default_dataset: str | None = None  # an ablation's, in place of the protocol's own
+
 
 
 def grid_values(key: str, values: str | Sequence[Any]) -> list[Any]:
@@ -23,37 +35,36 @@ def grid_values(key: str, values: str | Sequence[Any]) -> list[Any]:
     return list(values)
 
 
-def _with_settings(request: Request, varied: Mapping[str, Any]) -> Request:
-    for key in varied:
+def _varied(point: Point, settings: Mapping[str, Any], row: SweepRow) -> Point:
+    request = point.request
+    for key in settings:
         if clash := {key, *(f"{method}.{key}" for method in listed(request.method))} & request.settings.keys():
             raise HarnessError(f"The sweep varies {key}, so it cannot also be set. Leave out {clash.pop()}.")
-    return replace(request, settings=request.settings | dict(varied))
+    return point._replace(request=replace(request, settings=request.settings | dict(settings)), rows=(*point.rows, row))
 
 
-def _rows(request: Request) -> list[Request]:
-    if not listed(request.ablation):
-        return [request]
-    known, rows = ablations(), []
+def _ablation_rows(request: Request) -> list[Point]:
+    known, points = ablations(), []
     for name in (name for asked in listed(request.ablation) for name in (known if asked == "all" else [asked])):
         if name not in known:
             raise unknown("ablation", name, [*known, "all"])
         table = known[name]
-        plain = replace(
-            request,
-            ablation=None,
-            method=table.method,
-            backbone=request.backbone or table.backbone,
-            protocol=request.protocol or table.protocol,
-            default_dataset=None if request.protocol else table.dataset,
-        )
-        rows += [_with_settings(plain, row.settings) for row in table.rows]
-    return rows
+        chosen = {"backbone": request.backbone or table.backbone, "protocol": request.protocol or table.protocol}
+        plain = replace(request, ablation=None, method=table.method, **chosen)
+        start = Point(plain, default_dataset=None if request.protocol else table.dataset)
+        points += [_varied(start, row.settings, SweepRow("ablation", name, row.label)) for row in table.rows]
+    return points
 
 
-def expand(request: Request) -> list[Request]:
+def expand(request: Request) -> list[Point]:
     """Each row of each ablation at each point of the grid. A request that is no sweep gives itself."""
     axes = {key: grid_values(key, values) for key, values in request.grid.items()}
-    if (points := prod(map(len, axes.values()))) > MOST_POINTS:
-        raise HarnessError(f"The grid has {points:,} points, and the limit is {MOST_POINTS:,}.")
-    grid = [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
-    return [_with_settings(row, point) for row in _rows(request) for point in grid]
+    if (count := prod(map(len, axes.values()))) > MOST_POINTS:
+        raise HarnessError(f"The grid has {count:,} points, and the limit is {MOST_POINTS:,}.")
+    request = replace(request, grid={}, split=request.split or ("val" if axes else "test"))
+    points = _ablation_rows(request) if listed(request.ablation) else [Point(request)]
+    if not axes:
+        return points
+    grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    name = ",".join(sorted(axes))
+    return [_varied(p, each, SweepRow("grid", name, " ".join(assignments(each)))) for p in points for each in grid]

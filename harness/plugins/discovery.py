@@ -1,6 +1,7 @@
 """Finds methods, protocols and backbones by their files, and imports only those that are used."""
 
 import ast
+import builtins
 import importlib
 import importlib.util
 import inspect
@@ -15,18 +16,16 @@ from types import ModuleType
 from typing import Literal, TypeVar
 
 from harness.errors import HarnessError, unknown
+from harness.plugins import loading
+from harness.plugins.imports import helpers
+from harness.plugins.loading import BUILT_IN, PACKAGE
 
 Kind = Literal["method", "protocol", "backbone"]
 KINDS: tuple[Kind, ...] = ("method", "backbone", "protocol")
 T = TypeVar("T")
 
-# Relative to this file, because a user's own `methods` package can hide the built-in one.
-PACKAGE = Path(__file__).resolve().parents[1]
-BUILT_IN: dict[Kind, Path] = {
-    "method": PACKAGE.parent / "methods",
-    "protocol": PACKAGE.parent / "protocols",
-    "backbone": PACKAGE / "backbones",
-}
+BASES = {"method": {"Method", "Backbone"}, "protocol": {"Protocol", "Finetuning"}, "backbone": {"Backbone"}}
+OTHER_BASES_FROM = {"torch", "torch_geometric", "numpy", "pydantic", "sklearn", *sys.stdlib_module_names}
 
 
 class PluginError(HarnessError):
@@ -47,15 +46,13 @@ def name_of(path: Path) -> str:
 
 @dataclass(frozen=True)
 class Plugin:
+    """The file of one method, protocol or backbone."""
+
     kind: Kind
     name: str
     path: Path
     module_name: str | None = None  # where it belongs to a package; other files are loaded by their path
     problem: str | None = None  # known without importing it
-
-    @property
-    def built_in(self) -> bool:
-        return self.path.parent == BUILT_IN[self.kind]
 
     def summary(self) -> str:
         """The first line of the file's docstring."""
@@ -70,20 +67,27 @@ class Plugin:
         if self.problem:
             raise PluginError(self.problem)
         try:
-            return importlib.import_module(self.module_name) if self.module_name else self._execute()
+            with loading.afresh(), loading.watching(loading.note_side_file):
+                return self._import()
         except (Exception, SystemExit) as error:
             raise PluginError(f"The {self.kind} {self.name} failed to import:\n{own_traceback(error)}") from error
 
-    def _execute(self) -> ModuleType:
-        source = self.path.read_bytes()
-        name = f"pointssl_{self.kind}_{zlib.crc32(bytes(self.path) + source):08x}"  # an edited file is a new module
-        if name not in sys.modules:
-            if not self.built_in:  # its neighbours are importable, however the command was started
-                sys.path += [str(folder) for folder in self.path.parents[:2] if str(folder) not in sys.path]
-            module = sys.modules[name] = ModuleType(name)
-            module.__file__ = str(self.path)
+    def _import(self) -> ModuleType:
+        if self.module_name:
+            if not self.path.is_relative_to(PACKAGE):
+                depth = self.module_name.count(".") - (self.path.stem != "__init__")
+                loading.plugin_packages.add(self.path.parents[depth] if depth >= 0 else self.path)
+                loading.forget([self.module_name, *helpers(self.path).values()])
+            return importlib.import_module(self.module_name)
+        name = f"pointssl_{self.kind}_{zlib.crc32(bytes(self.path) + loading.source(self.path)):08x}"
+        if not (name in sys.modules and loading.is_fresh(name)):
+            loading.make_importable([*self.path.parents[:2], BUILT_IN["method"], BUILT_IN["protocol"]])
+            loading.forget([name, *helpers(self.path).values()])
+            spec = importlib.util.spec_from_loader(name, loader := loading.Loader(name, str(self.path)))
+            assert spec
+            sys.modules[name] = importlib.util.module_from_spec(spec)
             try:
-                exec(compile(source, self.path, "exec"), vars(module))  # cached bytecode can miss a quick edit
+                loader.exec_module(sys.modules[name])
             except BaseException:
                 del sys.modules[name]
                 raise
@@ -102,20 +106,35 @@ class Plugin:
         return found[0]
 
 
-def _is_plugin(path: Path) -> bool:
-    """A user's folder may also hold helpers and scripts, which must be neither listed nor run."""
+def _is_plugin(path: Path, kind: Kind, seen: tuple[Path, ...] = ()) -> bool:
+    """Whether a file extends a plug-in's base class. A folder may also hold helpers and scripts, which must not run."""
     try:
         nodes = list(ast.walk(ast.parse(path.read_bytes())))
     except SyntaxError:
         return True  # so that using it shows the error
     except OSError:
         return False
-    imported = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-    imported += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    origins = dict.fromkeys(dir(builtins), "builtins")
+    for node in (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)):
+        package = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        origins |= {alias.asname or alias.name.partition(".")[0]: package + alias.name for alias in node.names}
+    uses_harness = any(origin.partition(".")[0] in ("harness", "methods", "protocols") for origin in origins.values())
+
+    def is_base(written: str) -> bool:
+        first, dot, rest = written.partition(".")
+        package, *_, name = f"{origins.get(first, 'builtins')}{dot}{rest}".split(".") * 2
+        if package in OTHER_BASES_FROM or name.endswith(("Settings", "Recipe", "Module")):
+            return False
+        if package == "harness":
+            return name in BASES[kind] or (kind != "protocol" and ".backbones." in origins[first])
+        files = [folder / f"{package}.py" for folder in (*path.parents[:2], BUILT_IN[kind])]
+        if file := next((file for file in files if file.is_file() and file not in (path, *seen)), None):
+            return _is_plugin(file, kind, (path, *seen))
+        return uses_harness
+
     bases = [ast.unparse(base) for node in nodes if isinstance(node, ast.ClassDef) for base in node.bases]
     calls = [ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)]
-    defines = any(not base.endswith("Module") for base in bases) or any(call.endswith("as_backbone") for call in calls)
-    return defines and any(name.partition(".")[0] in ("harness", "methods", "protocols") for name in imported)
+    return any(map(is_base, bases)) or any(call.endswith("as_backbone") for call in calls)
 
 
 def _installed(kind: Kind) -> Iterator[Plugin]:
@@ -130,15 +149,17 @@ def _installed(kind: Kind) -> Iterator[Plugin]:
             yield Plugin(kind, entry.name, Path(entry.module), problem=problem)
 
 
+def _files(kind: Kind) -> list[Path]:
+    folders = [BUILT_IN[kind]] if kind == "backbone" else [BUILT_IN[kind], Path(f"{kind}s").resolve()]
+    return [path for folder in dict.fromkeys(folders) for path in sorted(folder.glob("[!_.]*.py"))]
+
+
 def _candidates(kind: Kind) -> Iterator[Plugin]:
-    for path in sorted(BUILT_IN[kind].glob("[!_.]*.py")):
-        if kind == "backbone" and path.stem in ("adapter", "base", "recipes", "weights"):
-            continue
-        yield Plugin(kind, name_of(path), path, f"harness.backbones.{path.stem}" if kind == "backbone" else None)
+    for path in _files(kind):
+        if path != PACKAGE / "backbones/adapter.py" and _is_plugin(path, kind):
+            in_harness = path.is_relative_to(PACKAGE)
+            yield Plugin(kind, name_of(path), path.resolve(), f"harness.backbones.{path.stem}" if in_harness else None)
     if kind != "backbone":  # a method brings its own
-        local = Path(f"{kind}s").resolve()
-        if local != BUILT_IN[kind]:
-            yield from (Plugin(kind, name_of(p), p) for p in sorted(local.glob("[!_.]*.py")) if _is_plugin(p))
         yield from _installed(kind)
 
 
@@ -167,5 +188,7 @@ def find(kind: Kind, name: str) -> Plugin:
         plugin = Plugin(kind, name_of(path), path)
         return _merged(plugins[plugin.name], plugin) if plugin.name in plugins else plugin
     if (spelt_as_listed := name.replace("_", "-")) not in plugins and name not in plugins:
+        if helper := next((path for path in _files(kind) if name_of(path) == spelt_as_listed), None):
+            raise HarnessError(f"{helper} counts as a helper, as it has no subclass of harness.{kind.title()}.")
         raise unknown(kind, name, plugins)
     return plugins.get(name) or plugins[spelt_as_listed]

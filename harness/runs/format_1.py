@@ -54,7 +54,7 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
         "per_point": job["settings"].get("backbone", {}).get("trunk") == "segmentation" and not imported,
         "code": {part: version for part, version in job["code"].items() if part != "kernel"},
         "deterministic": "kernel" in job["code"],
-        "machine": record["hardware"] if protocol == "timing" else "",
+        "machine": f"{record['hardware']}, torch {record['versions'].get('torch')}" if protocol == "timing" else "",
         "fingerprints": fingerprints,
         "differences": differences,
         "requested": datetime.fromisoformat(record["finished"]).timestamp(),

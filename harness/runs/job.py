@@ -38,7 +38,11 @@ class Inputs:
     datasets: dict[str, Any] = field(
         default_factory=dict
     )  # names, folders or objects, under `pretraining` and `scored`
-    reading: dict[str, Any] = field(default_factory=dict)  # the data folder, and how to read a user's clouds
+    data_folder: Path | None = None
+    up_axis: str | None = None
+    columns: str | None = None
+    validating: bool = False  # whether the scored dataset's validation shapes are held out
+    own_recipe: bool = False  # whether to fine-tune as the method's paper does
     checkpoint: Path | None = None
     encoder: Any = None  # a backbone class that was passed from Python
     protocol_settings: dict[str, Any] = field(default_factory=dict)  # those that the protocol's tasks were made from

@@ -1,0 +1,74 @@
+"""The code behind a results folder: each digest's source and git commit, and the files that a user's code reads."""
+
+import hashlib
+import json
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from harness.files import write_atomically
+from harness.plugins import loading
+from harness.plugins.code import Code
+from harness.runs.job import digest
+from harness.runs.store import Store
+
+MOST_SIDE_FILES = 4  # code that reads more is reading a dataset, whose whole folder then counts
+
+
+def shown_name(path: Path) -> str:
+    """A file's name within its project, which tells nothing of the machine."""
+    if path.is_relative_to(loading.PACKAGE):
+        return path.relative_to(loading.PACKAGE.parent).as_posix()
+    return path.name if path.parent == Path.cwd() else "/".join(path.parts[-2:])
+
+
+def _git_commit(folder: Path) -> str:
+    with suppress(OSError):
+        return subprocess.run(["git", "rev-parse", "--verify", "-q", "HEAD"], cwd=folder, capture_output=True, text=True).stdout.strip()
+    return ""
+
+
+def keep_code(store: Store, code: Code) -> None:
+    """Other files than Python's may hold data or secrets, so only their digests are kept."""
+    if (listing := store.folder / "code" / f"{code.digest}.json").exists():
+        return
+    files = {}
+    for path, share in code.files.items():
+        files[shown_name(path)] = entry = {"digest": share}
+        if path.suffix == ".py":
+            entry["source"] = f"sources/{hashlib.sha256(loading.source(path)).hexdigest()[:16]}.txt"
+            if not (copy := listing.parent / entry["source"]).exists():
+                write_atomically(copy, loading.source(path))
+    commit = _git_commit(next(iter(code.files)).parent)
+    write_atomically(listing, json.dumps({"commit": commit, "files": files}, indent=1).encode())
+
+
+def changed_files(store: Store, earlier: str, code: Code) -> set[str] | None:
+    """The names of the files that differ from those of an earlier digest. None if that was never stored."""
+    try:
+        stored = json.loads((store.folder / "code" / f"{earlier}.json").read_bytes())["files"]
+        before = {(Path(name).name, entry["digest"]): name for name, entry in stored.items()}
+    except (OSError, ValueError, KeyError):
+        return None
+    now = {(path.name, share): shown_name(path) for path, share in code.files.items()}
+    gone = {name for (base, _), name in before.items() if base not in {path.name for path in code.files}}
+    return gone | {name for key, name in now.items() if key not in before}
+
+
+def recall_side_files(store: Store) -> int:
+    """Tells `loading` which files earlier jobs were seen to read, and gives their number."""
+    notes = sorted((store.folder / "code" / "reads").glob("*.json"))
+    for note in notes:
+        with suppress(ValueError):
+            reader, path = ((store.folder.resolve() / name).resolve() for name in json.loads(note.read_bytes()))
+            loading.note_side_file(reader, path)
+    return len(notes)
+
+
+def note_side_file(store: Store, reader: Path, path: Path) -> None:
+    if len(known := loading.side_files.get(reader, ())) >= MOST_SIDE_FILES:
+        nearest = max((Path(os.path.commonpath([path, other])) for other in known), key=lambda each: len(each.parts))
+        path = path if nearest in (*reader.parents, *store.folder.resolve().parents) else nearest
+    names = [os.path.relpath(each, store.folder.resolve()) for each in (reader, path)]
+    write_atomically(store.folder / "code" / "reads" / f"{digest(names)}.json", json.dumps(names).encode())
