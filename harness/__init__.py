@@ -32,7 +32,7 @@ _NAMES = {
     "errors": ["HarnessError"],
     "execution.api": ["run", "sweep"],
     "execution.bench": ["bench"],
-    "execution.catalogue": ["available", "settings_of"],
+    "execution.describe": ["available", "settings_of"],
     "execution.embedding": ["embed"],
     "report.api": ["scores", "write_report"],
     "runs.curves": ["curves"],

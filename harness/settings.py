@@ -4,7 +4,7 @@ import contextlib
 import json
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_origin
+from typing import Annotated, Any, Literal, Self, cast, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -20,6 +20,12 @@ from pydantic import (
 from harness.errors import HarnessError, unknown
 
 Preset = Literal["demo", "small", "paper"]
+
+
+def named_preset(name: str) -> Preset:
+    if name not in get_args(Preset):
+        raise unknown("preset", name, get_args(Preset))
+    return cast(Preset, name)
 
 
 def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:

@@ -14,11 +14,14 @@ from harness.data.demo import demo_dataset
 from harness.errors import HarnessError
 from harness.plugins.discovery import discover, find, own_traceback
 from harness.progress import silence
-from harness.runs.describe import settings_of
-from harness.runs.execute import execute
-from harness.runs.planner import make_plan
-from harness.runs.request import Request
-from harness.runs.subjects import pair
+from harness.execution.api import execute
+from harness.execution.describe import settings_of
+from harness.execution.overrides import Overrides
+from harness.execution.pairings import pair
+from harness.execution.planner import make_plan
+from harness.execution.request import Request
+from harness.execution.schedule import OutdatedPlanError
+from harness.plugins import loading
 from harness.training.engine import Engine
 from harness.training.method import Method
 
@@ -36,30 +39,35 @@ def _protocol(method: str, backbone: str | None, protocol: str, folder: Path) ->
     keys = [*settings_of(method, "demo")["key"], *settings_of(protocol, "demo")["key"]]
     brief = {key: BRIEF[name] for key in keys if (name := key.rpartition(".")[2]) in BRIEF}
     plan = make_plan(replace(request, settings=brief))
-    if problems := [*plan.broken, *(str(record.error) for record in execute(plan))]:
+    try:
+        problems = [*plan.broken, *(str(record.error) for record in execute(plan))]
+    except OutdatedPlanError:
+        return _protocol(method, backbone, protocol, folder)
+    if problems:
         raise HarnessError(problems[0])
-    return "runs" if plan.steps else f"does not apply: {next(iter(plan.unsupported), '').partition(': ')[2]}"
+    return "runs" if plan.jobs else f"does not apply: {next(iter(plan.unsupported), '').partition(': ')[2]}"
 
 
 def _checks(name: str, backbone: str | None, folder: Path) -> Iterator[tuple[str, Callable[[], str]]]:
     plugin = find("method", name)
     if plugin.classes(Method) or not plugin.classes(Backbone):  # an encoder alone has only the protocols to pass
-        subject = next(pair({plugin: plugin.load(Method)}, backbone))
-        if isinstance(subject, str):
-            raise HarnessError(f"Cannot check {subject}.")
-        backbone = subject.backbone.name
-        yield from Checks(subject, folder).all()
+        pairing = next(pair({plugin: plugin.load(Method)}, Request(name, backbone=backbone), "demo", Overrides({}, [plugin.name])))
+        if isinstance(pairing, str):
+            raise HarnessError(f"Cannot check {pairing}.")
+        backbone = pairing.backbone.name
+        yield from Checks(pairing, folder).all()
     for protocol in discover("protocol"):
         yield protocol, partial(_protocol, name, backbone, protocol, folder)
 
 
+@loading.afresh()
 def check(name: str, backbone: str | None = None, *, show: bool = False) -> pd.DataFrame:
     """Tests a method on the CPU at demo size. Gives each `check`, whether it `passed`, and the `detail`."""
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for title, run_check in _checks(name, backbone, Path(folder)):
             try:
-                with silence(), Engine.choose("cpu").in_charge():
+                with silence(), Engine.choose("cpu").configured():
                     passed, detail = True, run_check()
             except Exception as error:
                 passed, detail = False, str(error) if isinstance(error, HarnessError) else own_traceback(error)

@@ -16,8 +16,8 @@ from harness.data.dataset import Split
 from harness.data.demo import demo_dataset
 from harness.data.demo_names import DEMO_PRETRAINING
 from harness.errors import HarnessError
-from harness.runs.origins import Subject
-from harness.runs.overrides import Overrides
+from harness.execution.pairings import Pairing
+from harness.execution.overrides import Overrides
 from harness.settings import Preset, TrainingSettings
 from harness.training import monitor
 from harness.training.engine import Engine
@@ -41,19 +41,20 @@ def _same(first: dict[str, torch.Tensor], second: dict[str, torch.Tensor]) -> bo
 
 
 class Checks:
-    """Of one method on one backbone."""
+    """The checks of one method on one backbone."""
 
-    def __init__(self, subject: Subject, folder: Path) -> None:
-        self.subject, self.folder, self.engine = subject, folder, Engine.choose("cpu")
+    def __init__(self, pairing: Pairing, folder: Path) -> None:
+        self.pairing, self.folder, self.engine = pairing, folder, Engine.choose("cpu")
+        self.method, self.no_changes = pairing.method.load(Method), Overrides({}, [pairing.method.name])
         self.shapes = demo_dataset(DEMO_PRETRAINING)
 
     def pretraining(self, batches: int, epochs: int) -> Pretraining:
-        settings, network, _ = self.subject.settings("demo", Overrides({}, [self.subject.plugin.name]))
+        settings, network = self.pairing.settings("demo", self.no_changes)[0], self.pairing.network("demo", self.no_changes)[0]
         shapes = self.shapes
         if isinstance(settings, TrainingSettings):
             shapes = replace(shapes, train=evenly_spaced(shapes.train, batches * settings.batch_size))
             settings = settings.replace(epochs=epochs, batch_size=min(settings.batch_size, len(shapes.train)))
-        return Pretraining(self.subject.method, settings, self.subject.backbone, network, shapes)
+        return Pretraining(self.method, settings, self.pairing.backbone, network, shapes)
 
     def start(self, batches: int = 3, epochs: int = 2) -> tuple[Method, Trainer]:
         self.engine.start_job(0)
@@ -75,7 +76,8 @@ class Checks:
 
     def settings(self) -> str:
         for preset in get_args(Preset):
-            self.subject.settings(preset, Overrides({}, [self.subject.plugin.name]))
+            self.pairing.settings(preset, self.no_changes)
+            self.pairing.network(preset, self.no_changes)
         return "valid under every preset"
 
     def finite_loss(self) -> str:
@@ -110,7 +112,7 @@ class Checks:
         return "two runs give the same weights"
 
     def save_and_load(self) -> str:
-        path, backbone = self.folder / "weights.safetensors", self.subject.backbone
+        path, backbone = self.folder / "weights.safetensors", self.pairing.backbone
         Weights.of(self.trained).save(path)
         view, shapes, features = backbone.probe_recipe(self.trained.settings), evenly_spaced(self.shapes.train, 8), []
         for network in (self.trained, Weights.load(path, backbone).build()):
@@ -173,6 +175,6 @@ class Checks:
         checks = [self.same_seed, self.save_and_load]
         if self.pretraining(1, 1).trains:
             checks = [self.finite_loss, self.gradients, *checks, self.resume, self.no_collapse]
-        if self.subject.method.exhibits is not Method.exhibits:
+        if self.method.exhibits is not Method.exhibits:
             checks.append(self.exhibits)
         yield from ((check.__name__.replace("_", " "), check) for check in checks)

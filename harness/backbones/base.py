@@ -45,7 +45,6 @@ class Backbone(nn.Module):
     """Maps clouds (B, N, 3) to features (B, feature_width). The constructor takes the settings alone."""
 
     name: ClassVar[str]
-    version: ClassVar[int] = 1  # raise it with any change to what the backbone computes
     feature_width: int
     local_width: int | None = None  # of the per-point features, where `features` gives them
     head_width = 64  # of the default segmenter's category code; its layers are multiples of it

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,13 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from harness.backbones.base import Backbone, BackboneSettings
+from harness.differences import Difference
 from harness.errors import HarnessError
 from harness.files import write_atomically
-from harness.plugins.discovery import discover
+from harness.plugins.discovery import Plugin, PluginError, discover
 
 FORMAT_VERSION = 1
-
-
-class DamagedWeightsError(HarnessError):
-    """A weights file cannot be read, so the job that made it counts as not done."""
+DAMAGE = (safetensors.SafetensorError, KeyError, ValueError, TypeError)
 
 
 class Provenance(BaseModel, frozen=True):
@@ -30,31 +29,53 @@ class Provenance(BaseModel, frozen=True):
     pretrain_data: str = "unknown"
     pretrained: bool = True
     labelled: bool = False  # whether labels have trained the backbone
+    differences: list[Difference] | None = None  # of its pretraining from the paper's; None where they are unknown
 
 
 def snapshot(model: nn.Module) -> dict[str, Tensor]:
     return {key: value.detach().cpu().contiguous().clone() for key, value in model.state_dict().items()}
 
 
-def _checksum(tensors: dict[str, Tensor]) -> str:
+def checksum(tensors: dict[str, Tensor]) -> str:
     total = 0
     for key in sorted(tensors):
         total = zlib.crc32(tensors[key].reshape(-1).view(torch.uint8).numpy().data, total)
     return f"{total:08x}"
 
 
-def _backbone_named(name: str, method: str) -> type[Backbone]:
+def backbone_in(plugin: Plugin) -> type[Backbone]:
+    """The backbone that a file defines, or that the method in it brings."""
+    brought = (getattr(cls, "default_backbone", None) for cls in plugin.classes(nn.Module))
+    return next((each for each in brought if isinstance(each, type)), None) or plugin.load(Backbone)
+
+
+def backbone_plugin(name: str, method: str) -> Plugin:
     """Only among the plug-ins that are already here: a file never decides which code runs."""
-    if built_in := discover("backbone").get(name):
-        return built_in.load(Backbone)
-    if plugin := discover("method").get(method):
-        brought = [getattr(cls, "default_backbone", cls) for cls in plugin.classes(nn.Module)]
-        for backbone in brought:
-            if isinstance(backbone, type) and issubclass(backbone, Backbone) and backbone.name == name:
-                return backbone
-    raise HarnessError(
-        f"These weights need the backbone {name}. It must be defined by a method's file under ./methods."
-    )
+    if plugin := discover("backbone").get(name):
+        return plugin
+    if (plugin := discover("method").get(method)) and plugin.module():
+        with suppress(PluginError):
+            if backbone_in(plugin).name == name:
+                return plugin
+    raise HarnessError(f"These weights need the backbone {name}. It must be defined by a method's file under ./methods.")
+
+
+def _read(path: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
+    with safetensors.safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+        tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118  it is not a dict
+    if int(metadata["format_version"]) > FORMAT_VERSION:
+        raise HarnessError(f"{path} was written by a newer pointssl-bench. Upgrade to read it.")
+    if metadata["crc32"] != checksum(tensors):
+        raise ValueError("the checksum differs")
+    return metadata, tensors
+
+
+def is_damaged(path: Path) -> bool:
+    try:
+        return path.exists() and not _read(path)
+    except DAMAGE:
+        return True
 
 
 def is_weights_file(path: Path) -> bool:
@@ -93,7 +114,7 @@ class Weights:
             "backbone": self.backbone.name,
             "settings": self.settings.model_dump_json(),
             "provenance": self.provenance.model_dump_json(),
-            "crc32": _checksum(tensors),
+            "crc32": checksum(tensors),
         }
         write_atomically(path, safetensors.torch.save(tensors, metadata))
 
@@ -101,18 +122,12 @@ class Weights:
     def load(cls, path: Path, backbone: type[Backbone] | None = None) -> "Weights":
         """`backbone` is needed only where no plug-in here defines it."""
         try:
-            with safetensors.safe_open(path, "pt") as file:
-                metadata = file.metadata() or {}
-                tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118  it is not a dict
-            if int(metadata["format_version"]) > FORMAT_VERSION:
-                raise HarnessError(f"{path} was written by a newer pointssl-bench. Upgrade to read it.")
-            if metadata["crc32"] != _checksum(tensors):
-                raise ValueError("the checksum differs")
+            metadata, tensors = _read(path)
             provenance = Provenance.model_validate_json(metadata["provenance"])
-            backbone = backbone or _backbone_named(metadata["backbone"], provenance.method)
+            backbone = backbone or backbone_in(backbone_plugin(metadata["backbone"], provenance.method))
             settings = backbone.defaults("paper").replace(**json.loads(metadata["settings"]))
-        except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
-            raise DamagedWeightsError(
+        except DAMAGE as error:
+            raise HarnessError(
                 f"{path} is damaged. Copy it again, or repeat the `run` that made it, which redoes the job."
             ) from error
 

@@ -15,7 +15,8 @@ from harness.checkpoints.layouts import recognise
 from harness.checkpoints.reading import check_file, is_safetensors, read_tensors
 from harness.checkpoints.refusal import RefusedError, some
 from harness.errors import HarnessError
-from harness.runs.overrides import describe_changes
+from harness.differences import Difference
+from harness.settings import assignments
 
 OWN_LAYOUT = "pointssl-bench"
 
@@ -49,7 +50,7 @@ class Checkpoint:
         return replace(self.found, settings=settings, head={})
 
     def description(self, settings: BackboneSettings) -> list[str]:
-        values = ", ".join(describe_changes(settings.model_dump(mode="json")))
+        values = ", ".join(assignments(settings.model_dump(mode="json")))
         lines = [
             f"Checkpoint {self.path} ({self.layout}), at its own size.",
             f"  {self.found.backbone.name}: {values}",
@@ -60,9 +61,14 @@ class Checkpoint:
     def repairs(self) -> list[str]:
         return [f"BatchNorm statistics with NaN were reset: {some(self.reset)}"] if self.reset else []
 
-    def differences(self) -> list[str]:
-        labelled = ["the weights were already trained on labels"] if self.found.provenance.labelled else []
-        return [f"imported weights ({self.layout})", *labelled, *self.repairs()]
+    def differences(self) -> list[Difference]:
+        made, found = self.found.provenance, [Difference("imported", self.layout, f"imported weights ({self.layout})")]
+        if self.layout == OWN_LAYOUT:
+            unknown = Difference("pretraining", "unknown", "the file does not say how it was pretrained")
+            found += [unknown] if made.differences is None else made.differences
+        if made.labelled:
+            found.append(Difference("labelled", text="the weights were already trained on labels"))
+        return found + [Difference("repaired", text=repair) for repair in self.repairs()]
 
 
 def _own(path: Path) -> Checkpoint:

@@ -14,7 +14,6 @@ from harness.checkpoints.reading import MOST_GIGABYTES
 from harness.checkpoints.refusal import RefusedError, some
 from harness.plugins.discovery import find
 
-VERSION = 1  # raise it with any change to what a file is converted to
 
 # BatchNorm's count of batches changes no result, and old files lack it.
 COUNTER = "num_batches_tracked"

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from harness.cli import authoring, bench, data, embed, listing, report, run, status
+from harness.cli import data, plugins, report, running, status
 from harness.errors import HarnessError
 
 app = typer.Typer(
@@ -14,15 +14,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("run")(run.run)
-app.command("sweep")(run.sweep)
+app.command("run")(running.run)
+app.command("sweep")(running.sweep)
 app.command("status")(status.status)
 app.command("report")(report.report)
-app.command("embed")(embed.embed)
-app.command("list")(listing.show)
-app.command("new-method")(authoring.new_method)
-app.command("check")(authoring.check)
-app.command("bench")(bench.bench)
+app.command("embed")(running.embed)
+app.command("list")(plugins.show)
+app.command("new-method")(plugins.new_method)
+app.command("check")(plugins.check)
+app.command("bench")(running.bench)
 app.add_typer(data.app, name="data")
 
 

@@ -1,3 +1,5 @@
+"""The `status` command."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -13,6 +13,7 @@ from harness.backbones.weights import Weights
 from harness.contracts.protocol import Protocol, Task, Trial, accuracies, scores
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
+from harness.differences import Difference
 from harness.errors import DivergedError
 from harness.exhibits import Exhibit
 from harness.runs.records import Outcome
@@ -57,7 +58,7 @@ class Finetuning(Protocol):
         """A task that trains on `shapes` shapes, all in one batch if they are fewer than the recipe's."""
         self.setup.backbone_settings.override(recipe.backbone, "backbone.")  # fails now, not after pretraining
         if shapes < recipe.batch_size:
-            more["differences"] = (*more.get("differences", ()), f"one batch of all {shapes} training shapes")
+            more["differences"] = (*more.get("differences", ()), Difference("batch", str(shapes), f"one batch of all {shapes} training shapes"))
         return Task(setting, recipe.replace(batch_size=min(recipe.batch_size, shapes)), self.setup.seeds, **more)
 
     def problem(self, trial: Trial) -> Dataset:
@@ -97,9 +98,10 @@ class Finetuning(Protocol):
                     curve, metrics = trainer.curves[f"test/{setting}"], reading.metrics
                     # NumPy's scalars could be restored only by unpickling code.
                     kept = {name: float(value) for name, value in metrics.items()}, reading.per_shape.tolist()
-                    if not curve or reading.headline > max(curve):
+                    sign = {"higher": 1, "lower": -1, None: 0}[self.metric(next(iter(metrics))).better]
+                    if sign and all(sign * reading.headline > sign * earlier for earlier in curve):
                         chosen[setting] = {"best": kept}
-                    chosen[setting]["last"] = kept
+                    chosen.setdefault(setting, {})["last"] = kept
                     curve.append(reading.headline)
         assert problem.test.labels is not None
         outcome = Outcome(curves=trainer.curves, per_shape={"labels": problem.test.labels.tolist()})

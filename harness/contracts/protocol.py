@@ -11,6 +11,8 @@ from harness.backbones.recipes import Purpose, Recipe
 from harness.backbones.weights import Weights
 from harness.data.dataset import Dataset
 from harness.errors import UnsupportedError
+from harness.differences import Difference
+from harness.runs.metrics import Metric, usual_metric
 from harness.runs.records import Outcome, Score, Selection
 from harness.settings import Preset, Settings
 from harness.training.engine import Engine
@@ -20,7 +22,7 @@ from harness.training.pretraining import Pretraining
 
 @dataclass(frozen=True)
 class Setup:
-    """All that is known before anything runs."""
+    """What a protocol is told of a run before any job starts."""
 
     dataset: Dataset
     backbone: type[Backbone]
@@ -32,6 +34,7 @@ class Setup:
     pretraining: Pretraining | None = None  # None for imported weights
     pretrained_here: bool = False  # whether the pretraining has run, or is about to, on this hardware
     recipe_of: type[Method] | None = None  # the method whose paper's recipe was asked for
+    validating: bool = False  # whether the dataset's `test` holds its validation shapes
 
     def recipe(self, purpose: Purpose) -> Recipe:
         benchmark = self.dataset.benchmark
@@ -60,7 +63,7 @@ class Task:
     spread: str = "seeds"
     after: "Task | None" = None  # start from the weights which that task's first seed returned
     fingerprints: dict[str, str] = field(default_factory=dict)  # of any data besides the dataset
-    differences: tuple[str, ...] = ()
+    differences: tuple[Difference | str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -83,14 +86,19 @@ class Trial:
 class Protocol:
     """Fixes data, split, metric and seeds. Raise `UnsupportedError` from `tasks` for a pairing that cannot work."""
 
-    version: ClassVar[int] = 1  # raise it with any change to what the protocol computes
     datasets: ClassVar[tuple[str, ...]] = ("modelnet40",)
     per_point: ClassVar[bool] = False  # needs the backbone's segmentation variant
     measures_pretraining: ClassVar[bool] = False  # takes no weights or dataset, and depends on the hardware
+    metrics: ClassVar[dict[str, Metric]] = {}  # those whose names are not the field's usual ones
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.dataset = setup, setup.dataset
         self.left_out: list[str] = []  # `tasks` gives a reason here for each setting that it cannot run
+
+    @classmethod
+    def metric(cls, name: str) -> Metric:
+        """A breakdown, such as `miou/car`, has the unit and direction of what comes before its slash."""
+        return cls.metrics.get(name) or cls.metrics.get(name.partition("/")[0]) or usual_metric(name)
 
     def defaults(self) -> Settings:
         """What `--set PROTOCOL.key=value` can change."""

@@ -9,10 +9,11 @@ import torch
 from harness.backbones.base import Backbone
 from harness.data.dataset import Split
 from harness.errors import HarnessError, unknown
+from harness.plugins import loading
 from harness.plugins.discovery import find
-from harness.runs.bench_jobs import JOBS
-from harness.runs.origins import Subject
-from harness.runs.overrides import Overrides
+from harness.execution.catalogue import BENCH_JOBS
+from harness.execution.pairings import Pairing
+from harness.execution.overrides import Overrides
 from harness.settings import TrainingSettings
 from harness.training.engine import Engine
 from harness.training.features import extract_features
@@ -33,28 +34,29 @@ def _random_shapes(count: int, size: int, classes: int) -> Split:
     )
 
 
+@loading.afresh()
 def trainer_or_step(
     name: str, batch: int, engine: Engine, changes: Mapping[str, Any]
 ) -> Trainer | Callable[[], object]:
     """A training job's trainer, or the function that extracts one batch's features."""
-    job, plugin = JOBS[name], find("method", JOBS[name].method)
-    subject = Subject(plugin, plugin.load(Method), find("backbone", job.backbone).load(Backbone))
+    job, plugin = BENCH_JOBS[name], find("method", BENCH_JOBS[name].method)
+    pairing = Pairing(plugin, find("backbone", job.backbone).load(Backbone), None)
     overrides = Overrides(changes, [plugin.name])
-    settings, network, _ = subject.settings("paper", overrides)
+    (settings, _), (network, _) = pairing.settings("paper", overrides), pairing.network("paper", overrides)
     overrides.check_all_known()
     segments = job.work == "segmentation"
-    stored = job.stored_points * network.points // subject.backbone.defaults("paper").points
+    stored = job.stored_points * network.points // pairing.backbone.defaults("paper").points
     shapes = _random_shapes(batch, stored, CATEGORIES if segments else CLASSES)
     objective: Objective
     if job.work == "features":
-        backbone, view = subject.backbone(network), subject.backbone.probe_recipe(network)
+        backbone, view = pairing.backbone(network), pairing.backbone.probe_recipe(network)
         return lambda: extract_features(backbone, view, shapes, engine)
     if job.work == "pretraining":
-        objective = subject.method(subject.backbone(network), settings)
+        objective = plugin.load(Method)(pairing.backbone(network), settings)
     else:
         network = network.for_segmentation() if segments else network
-        settings = recipe = subject.backbone.recipe(network, job.work, None, "paper").replace(frozen=0)
-        backbone = subject.backbone(network.replace(**recipe.backbone))
+        settings = recipe = pairing.backbone.recipe(network, job.work, None, "paper").replace(frozen=0)
+        backbone = pairing.backbone(network.replace(**recipe.backbone))
         objective = (
             Segmentation(backbone, recipe, CATEGORIES, PARTS) if segments else Classification(backbone, recipe, CLASSES)
         )
@@ -86,14 +88,14 @@ def bench(
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Clouds a second and peak memory of one job at paper size. A cloud seen in two views counts once."""
-    if job not in JOBS:
-        raise unknown("job", job, JOBS)
-    batch = JOBS[job].batch if batch is None else batch
-    least = 1 if JOBS[job].work == "features" else 2  # BatchNorm cannot train on one cloud
+    if job not in BENCH_JOBS:
+        raise unknown("job", job, BENCH_JOBS)
+    batch = BENCH_JOBS[job].batch if batch is None else batch
+    least = 1 if BENCH_JOBS[job].work == "features" else 2  # BatchNorm cannot train on one cloud
     if not least <= batch <= MOST_CLOUDS or steps < 1:
         raise HarnessError(f"--batch must be between {least} and {MOST_CLOUDS:,}, and --steps at least 1.")
     engine = Engine.choose(device, precision, compile)
-    with engine.in_charge():
+    with engine.configured():
         step = make_step(job, batch, engine, settings or {})
         started = engine.now()
         for _ in range(steps):

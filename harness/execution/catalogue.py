@@ -1,9 +1,25 @@
 """All that a command can name, found without importing any of it."""
 
-from harness.ablations import ablations
+import tomllib
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from harness.plugins.published import ablations
 from harness.data.catalog import BENCHMARKS
 from harness.data.demo_names import DEMO_DATASETS
 from harness.plugins.discovery import KINDS, discover
+
+
+class BenchJob(NamedTuple):
+    method: str
+    backbone: str
+    work: Literal["pretraining", "classification", "segmentation", "features"]
+    batch: int  # the paper's
+    stored_points: int  # in the dataset that the paper uses
+
+
+_BENCH_FILE = Path(__file__).with_name("bench_jobs.toml")
+BENCH_JOBS = {name: BenchJob(**fields) for name, fields in tomllib.loads(_BENCH_FILE.read_text()).items()}
 
 
 def catalogue() -> dict[str, dict[str, str]]:

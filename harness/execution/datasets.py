@@ -1,6 +1,7 @@
 """The datasets of a job, each read once a command, and kept from leaking into each other."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from harness.data.catalog import BENCHMARKS, load_dataset
@@ -51,7 +52,15 @@ def pretraining_set(inputs: Inputs) -> Dataset:
     whole = load(inputs.datasets["pretraining"], inputs)
     if not (inputs.validating and (rows := sorted({row for row, _ in _shared(whole, scored_set(inputs))}))):
         return whole
-    return once_a_command(("without", id(whole), *rows), lambda: without(whole, rows))
+    held_out = Difference("held_out", text="validation shapes are left out of pretraining")
+    rest = once_a_command(("without", id(whole), *rows), lambda: without(whole, rows))
+    return replace(rest, differences=(*rest.differences, held_out))
+
+
+def how_read(dataset: Dataset) -> list[str]:
+    """A line on a user's own files, whose up axis the harness cannot check."""
+    axis = dataset.up_axis
+    return [f"Reading {dataset.name} with {axis} up. If that is wrong, so are the scores: set --up-axis."] if axis and not dataset.benchmark else []
 
 
 def overlap(pretraining: Dataset, scored: Dataset, allowed: bool) -> list[Difference]:

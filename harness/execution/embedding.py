@@ -14,59 +14,73 @@ from harness.data.dataset import Dataset
 from harness.data.in_memory import from_arrays
 from harness.errors import HarnessError
 from harness.files import write_atomically
-from harness.plugins.discovery import discover, find, name_of
+from harness.plugins.discovery import Plugin, discover, find
 from harness.progress import console
-from harness.report.loading import Summary, load
-from harness.report.variants import variant_labels
-from harness.runs.overrides import Overrides
-from harness.runs.records import Job
-from harness.runs.request import Request, Source
-from harness.runs.sources import Sources
+from harness.data.catalog import data_folder
+from harness.execution import datasets
+from harness.execution.compute import code_behind
+from harness.execution.overrides import Overrides
+from harness.execution.request import Source
+from harness.plugins import loading
+from harness.runs.code_history import changed_files, recall_side_files
+from harness.runs.job import Inputs
+from harness.runs.records import Record, superseded
 from harness.runs.store import Store
+from harness.settings import assignments
+from harness.backbones.weights import Weights, backbone_plugin, backbone_in
 from harness.training.engine import Engine
 from harness.training.features import extract_features
 
 MOST_SEED = 2**32 - 1
 
 
-def _is_segmentation_variant(job: Job, of: Job) -> bool:
-    own, other = job.settings["backbone"], of.settings["backbone"]
-    if job.backbone != of.backbone or own == other or job.backbone not in discover("backbone"):
-        return False
-    settings = find("backbone", of.backbone).load(Backbone).defaults("paper").replace(**other)
-    return settings.for_segmentation().model_dump(mode="json") == own
+def _edits_since(record: Record, store: Store, method: Plugin | None) -> set[str]:
+    """The files that have changed since some weights were made. Format 1 kept no digests of the harness's own code."""
+    job = record.job
+    own = {"method": method} if method and "method" in job.settings else {}
+    backbone = method if method and job.backbone not in discover("backbone") else backbone_plugin(job.backbone, job.method)
+    if record.format_version == 1:
+        return set() if backbone.kind == "backbone" else {"pointssl-bench's version"}
+    own |= {"control_of": find("method", job.control_of)} if own and "control_of" in job.settings else {}
+    now = code_behind(job.replace(settings=job.settings if own else {}, inputs=Inputs(own | {"backbone": backbone})))
+    stale = {part: code for part, code in now.items() if code.digest != job.code.get(part)}
+    return {name for part, code in stale.items() for name in changed_files(store, job.code[part], code) or [f"the {part}"]}
 
 
-def _stored_weights(store: Store, method: str, backbone: str | None, preset: str | None, seed: int) -> Path:
-    """The one finished pretraining that fits. A variant made for segmentation yields to the plain backbone."""
-    stored = [
-        record
-        for record in load([store.folder]).records
-        if not (record.job.protocol or record.error) and store.weights_path(record.job.id).exists()
-    ]
-    wanted = {"method": method, "backbone": backbone, "preset": preset, "pretrain_seed": seed}
+def stored_pretraining(store: Store, method: str, backbone: str | None, preset: str | None, seed: int) -> Record:
+    """The one finished pretraining that fits, and that today's code would make."""
+    plugin = find("method", method) if method.endswith(".py") else discover("method").get(method)
+    name, records = plugin.name if plugin else method, store.records()
+    stored = [r for r in records if not (r.job.protocol or r.error) and store.weights_path(r.job.id).exists()]
+    wanted = {"method": name, "backbone": backbone, "preset": preset, "pretrain_seed": seed}
     fitting = [each for each in stored if all(value in (None, getattr(each.job, key)) for key, value in wanted.items())]
-    fitting = [each for each in fitting if not any(_is_segmentation_variant(each.job, other.job) for other in fitting)]
-    if len(fitting) == 1:
-        return store.weights_path(fitting[0].job.id)
     if not fitting:
-        present = sorted({f"{r.job.method} ({_conditions(r)}, seed {r.job.pretrain_seed})" for r in stored})
+        present = sorted({f"{r.job.method} ({r.job.backbone}, {r.job.preset} preset, seed {r.job.pretrain_seed})" for r in stored})
         raise HarnessError(
-            f"{store.folder} has no weights of {method} that fit. It has: {', '.join(present) or 'none'}. "
+            f"{store.folder} has no weights of {name} that fit. It has: {', '.join(present) or 'none'}. "
             "Pretrain with `run`, or name another --results folder."
         )
-    records = {each.job.id: each for each in fitting}
-    labels = variant_labels(records, {job_id: {(_conditions(each), "")} for job_id, each in records.items()})
+    recall_side_files(store)
+    edits = {each.job.id: _edits_since(each, store, plugin) for each in fitting}
+    if all(edits.values()):
+        newest = max(fitting, key=lambda each: each.job.requested)
+        raise HarnessError(
+            f"The weights of {name} were made by other code. Changed: {', '.join(sorted(edits[newest.job.id]))}. "
+            "Repeat its `run`, with --accept-edits if the edit changes no result."
+        )
+    fitting, outdated = [each for each in fitting if not edits[each.job.id]], superseded(each.job for each in records)
+    # A plain backbone comes before a variant for segmentation, and the whole training set before a part of it.
+    ranks = [(r.job.group in outdated, r.job.per_point, bool(r.job.control_of), "held_out" in (d.key for d in r.job.differences)) for r in fitting]
+    first, *others = fitting = [each for each, rank in zip(fitting, ranks, strict=True) if rank == min(ranks)]
+    if not others:
+        return first
     rows = [
-        f"  {store.weights_path(key)}  {_conditions(each)}  {', '.join(labels[key])}".rstrip()
-        for key, each in records.items()
+        f"  {store.weights_path(job.id)}  {job.backbone}, {job.preset} preset, {job.precision}, on {job.pretrain_data}  "
+        + " ".join(assignments(job.overrides))
+        for job in (each.job for each in fitting)
     ]
     advice = "Pass one of these as --checkpoint, or choose with --backbone or --preset where they differ:"
-    raise HarnessError("\n".join([f"{store.folder} has {len(rows)} pretrainings of {method}. {advice}", *rows]))
-
-
-def _conditions(record: Summary) -> str:
-    return f"{record.job.backbone}, {record.job.preset} preset"
+    raise HarnessError("\n".join([f"{store.folder} has {len(rows)} pretrainings of {name}. {advice}", *map(str.rstrip, rows)]))
 
 
 def _description(dataset: Dataset) -> dict[str, np.ndarray]:
@@ -91,8 +105,9 @@ def _check_destination(out: Path) -> None:
         raise HarnessError(f"Cannot write to {out.parent}: {error.strerror}.") from error
 
 
+@loading.afresh()
 def embed(
-    dataset: Source | Any,
+    dataset: Source,
     *,
     checkpoint: str | Path | None = None,
     method: str | None = None,
@@ -101,7 +116,8 @@ def embed(
     pretrain_seed: int = 0,
     results: str | Path = "results",
     data: str | Path | None = None,
-    up_axis: str = "y",
+    up_axis: str | None = None,
+    columns: str | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
     device: str | None = None,
@@ -117,8 +133,8 @@ def embed(
     if not 0 <= seed <= MOST_SEED:
         raise HarnessError(f"--seed must be between 0 and {MOST_SEED:,}, not {seed}.")
     if method is not None:
-        method = name_of(Path(method)) if method.endswith(".py") else method
-        checkpoint = _stored_weights(Store(Path(results).expanduser()), method, backbone, preset, pretrain_seed)
+        store = Store(Path(results).expanduser())
+        checkpoint = store.weights_path(stored_pretraining(store, method, backbone, preset, pretrain_seed).job.id)
     elif backbone or preset or pretrain_seed:
         raise HarnessError(
             "--backbone, --preset and --pretrain-seed choose among a --method's weights. Leave them out."
@@ -131,14 +147,10 @@ def embed(
     if out is not None:
         out = Path(out).expanduser()
         _check_destination(out)
-    request = Request(checkpoint=found.path, data=None if data is None else Path(data).expanduser(), up_axis=up_axis)
-    shapes = Sources(request, engine).load(
-        dataset if isinstance(dataset, Source) else from_arrays(dataset, up_axis=up_axis)
-    )
-    console.print(*found.description(weights.settings), *found.repairs(), sep="\n")
-    if not (shapes.benchmark or isinstance(dataset, Dataset)):
-        console.print(f"Reading {shapes.name} with {up_axis} up. If that is wrong, so are the features: set --up-axis.")
-
+    inputs = Inputs(data_folder=data_folder(None if data is None else Path(data).expanduser()), up_axis=up_axis, columns=columns)
+    is_named = isinstance(dataset, str | Path | Dataset)
+    shapes = datasets.load(dataset, inputs) if is_named else from_arrays(dataset, up_axis=up_axis or "y")
+    console.print(*found.description(weights.settings), *found.repairs(), *datasets.how_read(shapes), sep="\n")
     engine.start_job(seed)
     network, view = weights.build(), weights.backbone.probe_recipe(weights.settings)
     features = [extract_features(network, view, split, engine) for split in (shapes.train, shapes.test) if len(split)]

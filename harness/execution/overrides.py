@@ -24,17 +24,20 @@ class Overrides:
                 )
             self.values[owner][name] = value
 
-    def apply(self, settings: S, *owners: str) -> tuple[S, dict[str, Any]]:
-        """The changed settings, and the changes that made a difference, by their keys. Later owners win."""
+    def apply(self, settings: S, *owners: str, start: S | None = None) -> tuple[S, dict[str, Any]]:
+        """The changed settings, and the changes that made a difference, by their keys. Later owners win.
+
+        The changes are made to `start`, if that is given, and still counted from `settings`.
+        """
         fields = type(settings).model_fields
         changes: dict[str, Any] = {}
         for owner in owners:
             self.offered.setdefault(owner, {}).update(dict.fromkeys(fields))
             changes |= {name: value for name, value in self.values[owner].items() if name in fields}
         prefix = f"{owners[0]}." if owners[0] else ""
-        changed = settings.override(changes, prefix)
+        changed = (start or settings).override(changes, prefix)
         before, after = settings.model_dump(mode="json"), changed.model_dump(mode="json")
-        return changed, {prefix + name: after[name] for name in sorted(changes) if after[name] != before[name]}
+        return changed, {prefix + name: after[name] for name in sorted(after) if after[name] != before[name]}
 
     def check_all_known(self) -> None:
         for owner, names in self.offered.items():

@@ -8,7 +8,7 @@ import torch
 
 from harness import ranks
 from harness.errors import HarnessError
-from harness.runs.request import Request, listed
+from harness.execution.request import Request, listed
 from harness.training.engine import Engine
 
 SLURM_THREADS = 4
@@ -36,7 +36,7 @@ def _on_slurm(request: Request) -> Placement:
     engine = replace(engine, ranks=request.gpus or 1)
     kinds = (request.partition, *(request.sbatch.get(key) for key in ("constraint", "gres")))
     nodes = " ".join(["Slurm", *filter(None, kinds)])
-    return Placement(engine, f"{nodes}: {engine.ranks} × {kind}, {engine.threads} threads")
+    return Placement(engine, f"{nodes}: {engine.ranks} × {kind}, {engine.threads} threads{engine.compile_note}")
 
 
 def _under_torchrun(request: Request) -> Placement:

@@ -1,34 +1,15 @@
-"""The jobs of a run, and which of them are left to do."""
+"""The jobs of a command, and which of them are left to do."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
-from harness.backbones.weights import DamagedWeightsError, Weights
-from harness.contracts.protocol import Protocol, Task
-from harness.runs.imports import Import
-from harness.runs.origins import Origin
-from harness.runs.placement import Placement
-from harness.runs.records import Job
-from harness.runs.request import Request
+from harness.backbones.weights import is_damaged
+from harness.execution.placement import Placement
+from harness.execution.request import Request
+from harness.plugins.code import Code
+from harness.runs.job import Job
 from harness.runs.store import Stamp, Store
 from harness.settings import Preset
-from harness.training.engine import Engine
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    job: Job
-    protocol: Protocol
-    task: Task
-    pretrains = False
-
-    @property
-    def is_timing(self) -> bool:
-        return self.protocol.measures_pretraining
-
-
-Step = Origin | Evaluation
 
 
 @dataclass
@@ -37,33 +18,21 @@ class Plan:
 
     request: Request
     preset: Preset
-    preset_reason: str
     placement: Placement
     store: Store
-    steps: dict[str, Step] = field(default_factory=dict)  # by job id, parents first
-    missing: dict[str, None] = field(default_factory=dict)  # datasets, each with how to get it
+    side_files: int  # how many the results folder knew of
+    jobs: dict[str, Job] = field(default_factory=dict)  # by id, parents first
+    code: dict[str, Code] = field(default_factory=dict)  # by digest
+    notes: dict[str, None] = field(default_factory=dict)  # on what was read, and how
+    missing: dict[str, str] = field(default_factory=dict)  # how to get each dataset that is absent
     unsupported: dict[str, None] = field(default_factory=dict)  # pairings, each with its reason
     broken: dict[str, None] = field(default_factory=dict)  # plug-ins, each with its traceback
-    imported: Import | None = None
-    tensorboard: Path | None = None
-
-    @property
-    def engine(self) -> Engine:
-        return self.placement.engine
-
-    @cached_property
-    def parents(self) -> set[str | None]:
-        return {step.job.parent for step in self.steps.values()}
-
-    @cached_property
-    def measured(self) -> frozenset[str]:
-        """The pretrainings whose own time is a result."""
-        return frozenset(step.job.parent for step in self.steps.values() if step.is_timing and step.job.parent)
 
     @cached_property
     def timed(self) -> frozenset[str]:
-        """The jobs that need their device to themselves."""
-        return self.measured | {job_id for job_id, step in self.steps.items() if step.is_timing}
+        """The jobs that need their device to themselves: timings, and the pretrainings that they measure."""
+        timings = [job for job in self.jobs.values() if job.machine]
+        return frozenset(job_id for job in timings for job_id in (job.id, job.parent) if job_id)
 
     @cached_property
     def pending(self) -> dict[str, Stamp]:
@@ -71,23 +40,14 @@ class Plan:
 
         Each has its record's stamp, by which to tell whether another process has run it since.
         """
-        stamps = {job_id: self.store.stamp(job_id) for job_id in self.steps}
-        needed: set[str] = set()
-        for job_id, step in reversed(self.steps.items()):
-            if job_id in needed or not self.store.finished(job_id) or self._has_damaged_weights(step):
-                needed.add(job_id)
-                if step.job.parent and not step.is_timing and not self.store.weights_path(step.job.parent).exists():
-                    needed.add(step.job.parent)
+        store = self.store
+        stamps, needed = {job_id: store.stamp(job_id) for job_id in self.jobs}, set[str]()
+        for job in reversed(self.jobs.values()):
+            if job.id in needed or not store.finished(job.id) or is_damaged(store.weights_path(job.id)):
+                needed.add(job.id)
+                if job.parent and not job.machine and not store.weights_path(job.parent).exists():
+                    needed.add(job.parent)
         return {job_id: stamp for job_id, stamp in stamps.items() if job_id in needed}
 
-    def pending_steps(self) -> list[Step]:
-        return [self.steps[job_id] for job_id in self.pending]
-
-    def _has_damaged_weights(self, step: Step) -> bool:
-        backbone = step.backbone if isinstance(step, Origin) else step.protocol.setup.backbone
-        try:
-            if (path := self.store.weights_path(step.job.id)).exists():
-                Weights.load(path, backbone)
-        except DamagedWeightsError:
-            return True
-        return False
+    def pending_jobs(self) -> list[Job]:
+        return [self.jobs[job_id] for job_id in self.pending]

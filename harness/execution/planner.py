@@ -1,84 +1,88 @@
 """Turns a request into jobs, checking every name, setting and dataset on the way."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
 
 from harness.backbones.base import Backbone
-from harness.contracts.protocol import Protocol, Setup
-from harness.data.dataset import Dataset
+from harness.backbones.weights import backbone_in, backbone_plugin, checksum
+from harness.contracts.protocol import Protocol, Task
+from harness.data.catalog import data_folder
+from harness.data.demo_names import DEMO_DATASETS, DEMO_PRETRAINING
+from harness.differences import Difference
 from harness.errors import HarnessError, MissingDataError, UnsupportedError
-from harness.plugins.discovery import Plugin, PluginError, own_traceback
-from harness.runs.command import repeating
-from harness.runs.encoders import encoder_origin, randomised
-from harness.runs.evaluations import evaluation_job, marked_with_recipe
-from harness.runs.imports import checked_name, import_checkpoint
-from harness.runs.origins import Origin, Subject, pretraining_origin
-from harness.runs.overrides import Overrides
-from harness.runs.placement import Placement, place
-from harness.runs.plan import Evaluation, Plan
-from harness.runs.request import Request, Source, plugins
-from harness.runs.sources import Sources
+from harness.execution import datasets, imports
+from harness.execution.compute import backbone_of, code_behind, imported_weights, protocol_of
+from harness.execution.overrides import Overrides
+from harness.execution.pairings import Pairing, pair
+from harness.execution.placement import place
+from harness.execution.plan import Plan
+from harness.execution.request import Request, Source, as_words, listed, plugins
+from harness.execution.running import named_files, timing_machine, versions
+from harness.execution.sweeps import Point, expand
+from harness.plugins import loading
+from harness.plugins.discovery import Plugin, PluginError, discover, own_traceback
+from harness.plugins.published import CLAIM_SIGN, claimed_method, figure_files
+from harness.runs.code_history import recall_side_files
+from harness.runs.job import CHECKPOINT, Inputs, Job
 from harness.runs.store import Store
-from harness.runs.subjects import Imported, pair
-from harness.runs.sweeps import expand
-from harness.runs.tensorboard import log_folder
+from harness.settings import Preset, TrainingSettings, named_preset, spelt
 from harness.training.method import Method
 
 DEFAULT_PROTOCOL = "linear-probe"
+MOST_JOBS = 100_000
 
 
-@dataclass(frozen=True)
-class Decided:
-    """What depends on the machine and the moment of planning, for another process to plan the same jobs by."""
+def _as_differences(changes: Mapping[str, Any]) -> list[Difference]:
+    return [Difference(key, spelt(value)) for key, value in changes.items()]
 
-    placement: Placement
-    measured: frozenset[str]
+
+def _with(job: Job, **inputs: Any) -> Job:
+    """The job with further inputs. Dictionaries add to those that it has."""
+    more = {name: getattr(job.inputs, name) | new for name, new in inputs.items() if name in ("plugins", "datasets")}
+    return job.replace(inputs=replace(job.inputs, **inputs | more))
 
 
 class _Planner:
-    """Adds one plain request's jobs to the plan."""
+    """Adds the jobs of one plain request, or of one row of a sweep, to the plan."""
 
-    def __init__(self, request: Request, plan: Plan, sources: Sources, decided: Decided | None) -> None:
-        self.request, self.plan, self.sources, self.decided, engine = request, plan, sources, decided, plan.engine
-        methods, protocols = (
-            plugins("method", request.method),
-            plugins("protocol", request.protocol or DEFAULT_PROTOCOL),
-        )
-        self.overrides = Overrides(request.settings, [plugin.name for plugin in methods + protocols])
+    def __init__(self, point: Point, plan: Plan, blank: Job) -> None:
+        self.point, self.request, self.plan = point, point.request, plan
+        self.blank = _with(blank.replace(sweeps=list(point.rows)), own_recipe=self.request.recipe == "method")
+        methods = plugins("method", self.request.method)
+        protocols = plugins("protocol", self.request.protocol or DEFAULT_PROTOCOL)
+        self.overrides = Overrides(self.request.settings, [plugin.name for plugin in methods + protocols])
         self.protocols: dict[Plugin, type[Protocol]] = {}
         self.methods: dict[Plugin, type[Method]] = {}
-        self.imports: list[Origin] = []
-        self.controlled: list[Imported] = []
-        if request.checkpoint is not None:
-            plan.imported = import_checkpoint(request, plan.preset, engine, self.overrides)
-            found = plan.imported.checkpoint.found
-            self.imports.append(plan.imported.origin)
-            self.controlled.append((found.backbone, found.settings))
-        if request.encoder:
-            self.import_encoder(checked_name(request.name or request.encoder.name), request.encoder)
+        self.imports = [self.checkpoint(self.request.checkpoint)] if self.request.checkpoint else []
+        if self.request.encoder is not None:
+            encoder = imports.encoder_class(self.request.encoder)
+            name = imports.checked_name(self.request.name or encoder.name)
+            self.imports.append(self.encoder(name, encoder, _with(self.blank, encoder=encoder)))
         for plugin in protocols:
             with self.noting_obstacles(plugin.name):
                 self.protocols[plugin] = plugin.load(Protocol)
         for plugin in methods:
             with self.noting_obstacles(plugin.name):
-                if not plugin.classes(Method) and plugin.classes(Backbone):
-                    self.import_encoder(plugin.name, plugin.load(Backbone))
-                else:
+                if plugin.classes(Backbone) and not plugin.classes(Method):
+                    start = _with(self.blank, plugins={"backbone": plugin})
+                    self.imports.append(self.encoder(plugin.name, backbone_in(plugin), start))
+                elif plugin.classes(Method) or "all" not in listed(self.request.method):
                     self.methods[plugin] = plugin.load(Method)
-
-    def import_encoder(self, name: str, encoder: type[Backbone]) -> None:
-        self.imports.append(encoder_origin(name, encoder, self.plan.preset, self.plan.engine, self.overrides))
-        self.controlled.append((randomised(self.imports[-1]), None))
 
     @contextmanager
     def noting_obstacles(self, label: str) -> Iterator[None]:
         """What stops one part of a run leaves the others standing. A mistake in the request stops all."""
         try:
             yield
-        except MissingDataError as error:
-            self.plan.missing[str(error)] = None
+        except MissingDataError as error:  # a set that is also needed for pretraining has the longer advice
+            name = str(error).partition(" ")[0]
+            self.plan.missing[name] = max(str(error), self.plan.missing.get(name, ""), key=len)
         except UnsupportedError as error:
             self.plan.unsupported[f"{label}: {error}"] = None
         except PluginError as error:
@@ -88,109 +92,309 @@ class _Planner:
         except Exception as error:
             self.plan.broken[f"Planning failed:\n{own_traceback(error)}"] = None
 
+    def identified(self, job: Job, parent: Job | None = None) -> Job:
+        code = code_behind(job)
+        self.plan.code |= {each.digest: each for each in code.values()}
+        settings = job.settings | ({"files": files} if (files := named_files(job)) else {})
+        code_digests, differences = {part: each.digest for part, each in code.items()}, list(dict.fromkeys(job.differences))
+        return job.replace(code=code_digests, settings=settings, differences=differences).identified(parent)
+
+    def imported(self, job: Job, source: dict[str, Any], network: Any, differences: list[Difference]) -> Job:
+        network, changes = self.overrides.apply(network, "backbone")
+        settings = {CHECKPOINT: source, "backbone": network.model_dump(mode="json")}
+        differences = [*job.differences, *differences, *_as_differences(changes)]
+        job = job.replace(kind="import", settings=settings, overrides=changes, differences=differences)
+        weights, fingerprint = imported_weights(job)
+        made = {"pretrain_data": weights.provenance.pretrain_data, "control": not weights.provenance.pretrained}
+        return self.identified(job.replace(fingerprints={CHECKPOINT: fingerprint}, **made))
+
+    def encoder(self, name: str, backbone: type[Backbone], start: Job) -> Job:
+        job, own = start.replace(method=name, backbone=backbone.name), Difference("encoder", text="an encoder's own weights")
+        return self.imported(job, {"layout": "encoder"}, backbone.defaults(self.plan.preset), [own])
+
+    def checkpoint(self, path: Path) -> Job:
+        checkpoint, request = imports.checkpoint_at(path), self.request
+        found, source = checkpoint.found, checkpoint.found.provenance.method
+        name = imports.checked_name(path.stem if request.name is None else request.name, source)
+        if request.backbone and not {found.backbone.name, "all"} & set(listed(request.backbone)):
+            raise HarnessError(f"{path} holds a {found.backbone.name} backbone. Leave out --backbone, or include it.")
+        fields = type(found.settings).model_fields
+        weights = checkpoint.weights({k: value for k, value in self.overrides.values["backbone"].items() if k in fields})
+        self.plan.notes |= dict.fromkeys(checkpoint.description(weights.settings))
+        if source in figure_files() and claimed_method(name) != source:
+            self.plan.notes[f"  For the published figures of {source} beside the scores: --name {source}{CLAIM_SIGN}LABEL"] = None
+        files = {"backbone": backbone_plugin(found.backbone.name, source)}
+        files |= {"method": discover("method")[source]} if request.recipe == "method" and source in discover("method") else {}
+        job = _with(self.blank.replace(method=name, backbone=found.backbone.name), plugins=files, checkpoint=path)
+        converted = {"layout": checkpoint.layout, "tensors": checksum(found.state)}  # so its reader need not be hashed
+        return self.imported(job, converted, found.settings, checkpoint.differences())
+
+    def pretraining_source(self, method: type[Method], scored: Source | None) -> Source:
+        if self.request.pretrain_data is not None:
+            return self.request.pretrain_data
+        if method.pretrain_data is None and scored is not None and not datasets.is_demo(getattr(scored, "name", scored)):
+            return scored
+        source = DEMO_PRETRAINING if self.plan.preset == "demo" else method.pretrain_data or "modelnet40"
+        try:
+            datasets.load(source, self.blank.inputs)
+        except MissingDataError as error:
+            other = "DIR" if source == "modelnet40" else "modelnet40, or --pretrain-data DIR"
+            raise MissingDataError(f"{error} Or pretrain on other shapes: --pretrain-data {other}.") from None
+        return source
+
+    def pretraining(self, pairing: Pairing, job: Job, per_point: bool) -> Job:
+        """The first seed's job. `job` has its datasets."""
+        preset, method, copied = self.plan.preset, pairing.method.load(Method), pairing.control_of
+        shapes = datasets.pretraining_set(job.inputs)
+        if (count := len(shapes.train)) < 2:
+            raise HarnessError(f"Pretraining needs two or more training shapes, and {shapes.name} has {count}.")
+        settings, changes = pairing.settings(preset, self.overrides, count)
+        plain, network_changes = pairing.network(preset, self.overrides)
+        network = plain.for_segmentation() if per_point and not isinstance(copied, Job) else plain
+        departures = [each if isinstance(each, Difference) else Difference(each) for each in method.departures(settings)]
+        differences = [*job.differences, *shapes.differences, *departures]
+        if isinstance(settings, TrainingSettings):
+            if settings.batch_size > count:
+                settings = settings.replace(batch_size=count)
+                differences.append(Difference("batch", str(count), f"one batch of all {count} pretraining shapes"))
+            _check_ranks(pairing.method, settings.batch_size, self.plan.placement.engine.ranks)
+        parts = {"method": settings.model_dump(mode="json"), "backbone": network.model_dump(mode="json")}
+        files = {"method": pairing.method, "backbone": pairing.backbone_plugin}
+        if isinstance(copied, Pairing):
+            theirs, their_changes = copied.settings(preset, self.overrides)
+            parts["control_of"] = theirs.model_dump(mode="json", exclude=set(TrainingSettings.model_fields))
+            changes |= {key: value for key, value in their_changes.items() if key in parts["control_of"]}
+            job, files["control_of"] = job.replace(control_of=copied.method.name), copied.method
+        elif copied and copied.inputs.checkpoint:
+            job = job.replace(control_of=CHECKPOINT)
+            differences.append(Difference("control_of", CHECKPOINT, "the backbone settings of an imported checkpoint"))
+        elif copied:
+            job, parts["encoder"] = _with(job, encoder=copied.inputs.encoder), dict(copied.fingerprints)
+        job = _with(job, plugins={role: file for role, file in files.items() if file}).replace(
+            method=pairing.method.name,
+            control=not method.pretrained,
+            backbone=pairing.backbone.name,
+            per_point=network != plain,
+            pretrain_data=shapes.name,
+            dataset=shapes.name,
+            settings=parts,
+            overrides=changes | network_changes,
+            fingerprints={"pretraining": shapes.fingerprint},
+            differences=differences + _as_differences(changes | network_changes),
+        )
+        if "encoder" in parts:
+            randomised, network = backbone_of(job)
+            randomised(network)  # raises where a layer cannot be redrawn
+        return self.identified(job)
+
+    def sources(self, protocol: type[Protocol]) -> list[Source | None]:
+        """The datasets asked for, or else the protocol's own."""
+        if protocol.measures_pretraining:
+            return [None]
+        defaults = [self.point.default_dataset] if self.point.default_dataset else protocol.datasets
+        demos = {demo.role: name for name, demo in DEMO_DATASETS.items()} if self.plan.preset == "demo" else {}
+        return listed(self.request.dataset) or [demos.get(name, name) for name in defaults]
+
+    def scoring(self, job: Job, source: Source | None) -> Job:
+        if source is None:
+            return job
+        job = _with(job, datasets={"scored": source}, validating=self.request.split == "val")
+        datasets.scored_set(job.inputs)
+        return job
+
     def add_all(self) -> None:
         plan = self.plan
         # Timing comes last, as it reads a pretraining that the others have planned.
         protocols = sorted(self.protocols.items(), key=lambda item: item[1].measures_pretraining)
-        for origin, (plugin, protocol) in product(self.imports, protocols):
-            self.add_imported(origin, plugin, protocol)
-        for subject in pair(self.methods, self.request.backbone, self.controlled):
-            if isinstance(subject, str):
-                plan.unsupported[subject] = None
+        work = [(plugin, protocol, source) for plugin, protocol in protocols for source in self.sources(protocol)]
+        for job, (plugin, _, source) in product(self.imports, work):
+            with self.noting_obstacles(label := f"{plugin.name} of {job.method} on {job.backbone}"):
+                if source is None:
+                    raise UnsupportedError("imported weights have no pretraining to measure")
+                self.add_evaluations(self.scoring(job, source), plugin, label)
+        for pairing in pair(self.methods, self.request, plan.preset, self.overrides, self.imports):
+            if isinstance(pairing, str):
+                plan.unsupported[pairing] = None
                 continue
-            with self.noting_obstacles(subject.plugin.name):
-                _, network, _ = subject.settings(plan.preset, self.overrides)  # even where all data is missing
-                if not subject.method.pretrained:
-                    subject.backbone(network)  # raises where an encoder cannot be made random
-                for plugin, protocol in protocols:
-                    label = f"{plugin.name} of {subject.plugin.name} on {subject.backbone.name}"
-                    sources = [None] if protocol.measures_pretraining else self.to_score(protocol)
-                    for source in sources:
-                        with self.noting_obstacles(label):
-                            self.add(subject, plugin, protocol, source, label)
+            with self.noting_obstacles(pairing.method.name):
+                pairing.settings(plan.preset, self.overrides)  # a bad setting is named even where all data is missing
+                pairing.network(plan.preset, self.overrides)
+                for plugin, protocol, source in work:
+                    self.add_pairing(pairing, plugin, protocol.per_point, source)
         if not plan.broken:  # a broken plug-in's settings are not known
             if not self.methods and (keys := list(self.overrides.values[""])):
                 raise HarnessError(f"A checkpoint has no setting {keys[0]!r}. Use backbone.KEY or PROTOCOL.KEY.")
             self.overrides.check_all_known()
 
-    def to_score(self, protocol: type[Protocol]) -> list[Source]:
-        default = self.request.default_dataset
-        return self.sources.to_score((default,) if default else protocol.datasets)
-
-    def add(
-        self, subject: Subject, plugin: Plugin, protocol_class: type[Protocol], source: Source | None, label: str
-    ) -> None:
-        plan, scored = self.plan, None
+    def add_pairing(self, pairing: Pairing, plugin: Plugin, per_point: bool, source: Source | None) -> None:
+        label, job = f"{plugin.name} of {pairing.method.name} on {pairing.backbone.name}", None
         with self.noting_obstacles(label):
-            scored = None if source is None else self.sources.load(source)
-        if source is not None and scored is None:
-            if subject.method.pretrain_data or self.request.pretrain_data is not None:
-                self.sources.to_pretrain(subject.method.pretrain_data, None)  # one run lists all that is missing
-            return
-        shapes = self.sources.to_pretrain(subject.method.pretrain_data, scored)
-        for seed in range(self.request.pretrain_seeds):
-            origin = pretraining_origin(
-                subject, shapes, protocol_class.per_point, seed, plan.preset, plan.engine, self.overrides
-            )
-            protocol = protocol_class(self.setup(origin, scored or shapes, protocol_class.measures_pretraining))
-            self.add_tasks(origin, plugin, protocol, label, subject.network is not None)
+            job = self.scoring(self.blank, source)
+        with self.noting_obstacles(label):  # also without the scored set, so that one run lists all that is missing
+            shapes = self.pretraining_source(self.methods[pairing.method], source)
+            datasets.load(shapes, self.blank.inputs)
+            if job:
+                first = self.pretraining(pairing, _with(job, datasets={"pretraining": shapes}), per_point)
+                for seed in range(self.request.pretrain_seeds):
+                    self.add_evaluations(first.replace(pretrain_seed=seed, seed=seed).identified(), plugin, label)
 
-    def add_imported(self, origin: Origin, plugin: Plugin, protocol_class: type[Protocol]) -> None:
-        label = f"{plugin.name} of {origin.job.method} on {origin.backbone.name}"
-        if protocol_class.measures_pretraining:
-            self.plan.unsupported[f"{label}: imported weights have no pretraining to measure"] = None
-            return
-        for source in self.to_score(protocol_class):
-            with self.noting_obstacles(label):
-                protocol = protocol_class(self.setup(origin, self.sources.load(source)))
-                self.add_tasks(origin, plugin, protocol, label, True)
+    def is_timed_here(self, pretraining: Job) -> bool:
+        """Whether a pretraining has run, or is about to, on this hardware and version of torch."""
+        if not (record := self.plan.store.finished(pretraining.id)):
+            return pretraining.id in self.plan.jobs
+        here = self.request.executor == "slurm" or record.timed_on == self.plan.placement.machine
+        return bool(record.timed_on) and here and record.versions.get("torch") == versions()["torch"]
 
-    def add_tasks(self, origin: Origin, plugin: Plugin, protocol: Protocol, label: str, imported: bool) -> None:
-        plan = self.plan
-        settings, changes = self.overrides.apply(protocol.defaults(), plugin.name)
-        tasks = protocol.tasks(settings)
-        start, hardware = marked_with_recipe(origin, protocol), plan.placement.machine
-        affected = f"{'part of ' if tasks else ''}{label}, {protocol.dataset.name}"
-        plan.unsupported |= {f"{affected}: {reason}": None for reason in protocol.left_out}
-        for task in tasks:
-            if not protocol.measures_pretraining or protocol.setup.pretrained_here:
-                plan.steps.setdefault(origin.job.id, origin)
-            for task_seed in range(task.seeds):
-                job = evaluation_job(start, plugin, protocol, task, task_seed, changes, hardware)
-                job.command = repeating(job, self.request, changes, imported)
-                plan.steps.setdefault(job.id, Evaluation(job, protocol, task))
-
-    def is_timed_here(self, origin: Origin) -> bool:
-        plan = self.plan
-        if self.decided:
-            return origin.job.id in self.decided.measured
-        if not (record := plan.store.finished(origin.job.id)):
-            return origin.job.id in plan.steps
-        on_slurm = self.request.executor == "slurm"  # whose nodes are not known from here
-        return bool(record.outcome.timed_on) and (on_slurm or record.outcome.timed_on == plan.placement.machine)
-
-    def setup(self, origin: Origin, dataset: Dataset, timing: bool = False) -> Setup:
-        plan = self.plan
-        return Setup(
-            dataset=dataset,
-            backbone=origin.backbone,
-            backbone_settings=origin.backbone_settings,
-            preset=plan.preset,
-            seeds=self.request.seeds or (3 if plan.preset == "demo" else 10),
-            data_folder=self.sources.folder,
-            pretrained=origin.pretrained,
-            pretraining=origin.pretraining,
-            recipe_of=origin.method if self.request.recipe == "method" else None,
-            pretrained_here=timing and self.is_timed_here(origin),
+    def add_evaluations(self, start: Job, plugin: Plugin, label: str) -> None:
+        timing = plugin.load(Protocol).measures_pretraining
+        job = _with(start, plugins={"protocol": plugin}).replace(
+            kind="evaluate",
+            parent=None if timing and not self.is_timed_here(start) else start.id,
+            protocol=plugin.name,
+            split="val" if start.inputs.validating else "test",
+            machine=timing_machine(self.plan.placement.machine) if timing else "",
         )
+        protocol = protocol_of(job)
+        job = self.with_conditions(job, protocol)
+        variants = [self.overrides.apply(protocol.defaults(), plugin.name)]
+        if not job.control and not all(method.pretrained for method in self.methods.values()):
+            # A gain is measured under one recipe, so a recipe that freezes is also run as its control is.
+            scratch = type(protocol)(replace(protocol.setup, pretrained=False)).defaults()
+            variants.append(self.overrides.apply(protocol.defaults(), plugin.name, start=scratch))
+        for settings, changes in variants[: 1 + (variants[-1] != variants[0])]:
+            tasks = protocol.tasks(settings)
+            affected = f"{'part of ' if tasks else ''}{label}, {protocol.dataset.name}"
+            self.plan.unsupported |= {f"{affected}: {reason}": None for reason in protocol.left_out}
+            if tasks and job.parent:
+                self.add(start)
+            for task in tasks:
+                self.add_task(_with(job, protocol_settings=settings.model_dump()), start, task, changes)
+
+    def with_conditions(self, job: Job, protocol: Protocol) -> Job:
+        """The job with its dataset, any overlap with its pretraining, and the recipe where there is a choice."""
+        setup, scored, overrides = protocol.setup, protocol.dataset, job.overrides
+        differences = [*job.differences, *scored.differences]
+        for dataset in filter(None, (scored, setup.pretraining and setup.pretraining.dataset)):
+            self.plan.notes |= dict.fromkeys(datasets.how_read(dataset))
+        if setup.pretraining and not job.machine:
+            differences += datasets.overlap(setup.pretraining.dataset, scored, self.request.allow_overlap)
+        owner = job.inputs.plugins.get("control_of") or job.inputs.plugins.get("method")
+        other = replace(setup, recipe_of=None if setup.recipe_of or not owner else owner.load(Method))
+        if type(protocol)(other).defaults() != protocol.defaults():
+            if setup.recipe_of:
+                differences.append(Difference("recipe", "method", "its paper's own fine-tuning recipe"))
+                overrides = overrides | {"recipe": "method"}
+            else:
+                differences.append(Difference("recipe", "backbone", "the backbone's fine-tuning recipe, not its paper's"))
+        fingerprints = job.fingerprints | {"scored": scored.fingerprint}
+        return job.replace(dataset=scored.name, fingerprints=fingerprints, differences=differences, overrides=overrides)
+
+    def add_task(self, blank: Job, start: Job, task: Task, changes: dict[str, Any]) -> Job:
+        """Adds each seed's job, and gives the first."""
+        parent = self.add_task(blank, start, task.after, changes) if task.after else start
+        settings = task.settings.model_dump(mode="json")
+        # A change to a list of settings, such as the ways of few-shot, only chooses which tasks run.
+        own = {key: value for key, value in changes.items() if settings.get(key.rpartition(".")[2]) == value}
+        stated = [each if isinstance(each, Difference) else Difference(each) for each in task.differences]
+        job = blank.replace(
+            parent=blank.parent and parent.id,
+            setting=task.setting,
+            seed=0,
+            planned_seeds=task.seeds,
+            spread=task.spread,
+            settings=blank.settings | {"protocol": settings},
+            overrides=blank.overrides | own,
+            fingerprints=blank.fingerprints | task.fingerprints,
+            differences=[*blank.differences, *stated, *_as_differences(own)],
+            command=_repeating(blank, self.request, changes),
+        )
+        job = self.identified(job, parent)
+        for seed in range(task.seeds):
+            self.add(job.replace(seed=seed).identified(parent))
+        if job.parent:
+            self.plan.jobs[parent.id] = _with(self.plan.jobs[parent.id], keeps_weights=True)
+        return job
+
+    def add(self, job: Job) -> None:
+        """Identical jobs of a sweep run once, and belong to each of their rows."""
+        first = self.plan.jobs.setdefault(job.id, job)
+        self.plan.jobs[job.id] = first.replace(sweeps=list(dict.fromkeys(first.sweeps + job.sweeps)))
+        if len(self.plan.jobs) > MOST_JOBS:
+            raise _too_large()
 
 
-def make_plan(request: Request, decided: Decided | None = None) -> Plan:
-    """The requests of a sweep share one plan, and so their identical jobs."""
-    placement, plain_requests = decided.placement if decided else place(request), expand(request)
-    sources = Sources(request, placement.engine)
-    plan = Plan(request, sources.preset, sources.reason, placement, Store(request.results))
-    plan.tensorboard = log_folder(request.results) if request.tensorboard else None
-    for plain in plain_requests:
-        _Planner(plain, plan, sources, decided).add_all()
+def _too_large() -> HarnessError:
+    return HarnessError(f"That is over {MOST_JOBS:,} jobs, the limit of one command. Ask for fewer seeds or settings.")
+
+
+def _check_ranks(method: Plugin, batch_size: int, ranks: int) -> None:
+    if ranks > 1 and not method.load(Method).spans_ranks:
+        raise HarnessError(
+            f"{method.name} does not say that its loss holds when a batch is split over {ranks} processes. "
+            "Set `spans_ranks` as docs/clusters.md describes, or pretrain it on one device."
+        )
+    if batch_size % ranks:
+        raise HarnessError(f"{method.name}'s batch of {batch_size} cannot be split evenly over {ranks} processes. Use a divisor.")
+
+
+def _repeating(job: Job, request: Request, protocol_changes: Mapping[str, Any]) -> list[str]:
+    """The options that repeat a job. Files and folders go by name, so that a record tells nothing of the machine."""
+    options: dict[str, Any] = {}
+    if request.checkpoint and (job.inputs.checkpoint or job.control_of == CHECKPOINT):
+        options = {"checkpoint": request.checkpoint.name, "name": request.name}
+    if "method" in job.settings:
+        methods = [job.control_of if "control_of" in job.settings else "", job.method]
+        options |= {"method": methods, "backbone": job.backbone, "pretrain_data": job.pretrain_data}
+    elif not job.inputs.checkpoint:
+        options = {"method": job.method}
+    options |= {"protocol": job.protocol, "dataset": job.dataset, "split": job.inputs.validating and "val"}
+    options |= {"preset": job.preset, "recipe": job.overrides.get("recipe")}
+    options |= {name: getattr(request, name) for name in ("precision", "up_axis", "columns", "deterministic", "allow_overlap")}
+    options["settings"] = {key: value for key, value in (job.overrides | protocol_changes).items() if key != "recipe"}
+    return as_words({name: value for name, value in options.items() if value})
+
+
+def _preset(request: Request, folder: Path | None, on_gpu: bool) -> tuple[Preset, str]:
+    """The preset, and a sentence that says why and how to get another."""
+    if request.preset:
+        unused = request.preset == "demo" and folder and not request.dataset
+        return named_preset(request.preset), "as asked." + " It uses your data only if you name a --dataset." * bool(unused)
+    if not folder and all(map(datasets.is_demo, listed([request.dataset, request.pretrain_data]))):
+        advice = "For real data, pass --data DIR or run `python -m harness data`."
+        return "demo", f"as there is no data folder: generated shapes, tiny models. {advice}"
+    if on_gpu:
+        return "paper", "as there is real data and a GPU. For a quick run, pass --preset small or demo."
+    return "small", "as there is real data but no GPU: reduced models. For the published ones, pass --preset paper."
+
+
+def make_plan(request: Request) -> Plan:
+    """The rows of a sweep share one plan, and so their identical jobs."""
+    placement, points, folder, store = place(request), expand(request), data_folder(request.data), Store(request.results)
+    preset, reason = _preset(request, folder, placement.engine.device.type == "cuda")
+    seeds = request.seeds or (3 if preset == "demo" else 10)
+    if prod((len(points), request.pretrain_seeds, seeds)) > MOST_JOBS:
+        raise _too_large()
+    blank = Job(
+        kind="pretrain",
+        method="",
+        backbone="",
+        preset=preset,
+        pretrain_data="",
+        settings={},
+        code={},
+        fingerprints={},
+        precision=placement.engine.precision,
+        deterministic=placement.engine.deterministic,
+        differences=[] if preset == "paper" else [Difference("preset", preset, f"{preset} preset")],
+        tags=listed(request.tag),
+        requested=time.time(),
+        inputs=Inputs(
+            data_folder=folder, up_axis=request.up_axis, columns=request.columns, seeds=seeds, tensorboard=request.tensorboard
+        ),
+    )
+    with loading.afresh():
+        plan = Plan(request, preset, placement, store, recall_side_files(store))
+        plan.notes = dict.fromkeys([f"Preset {preset}, {reason}", str(placement)])
+        for point in points:
+            _Planner(point, plan, blank).add_all()
     return plan

@@ -73,7 +73,7 @@ def _checked_files(job: Job, store: Store) -> dict[Path, str]:
     same_code = {part: each.digest for part, each in code.items()} == job.code and named == job.settings.get("files", {})
     if not (same_code and found.items() <= job.fingerprints.items()):
         raise HarnessError(CHANGED)
-    files = {path: share for each in code.values() for path, share in each.files.items()}
+    files = {path: each.files.get(path, "") for each in code.values() for path in (*each.modules, *each.files)}
     return files | {Path(path).resolve(): share for path, share in named.items()}
 
 

@@ -1,25 +1,49 @@
-"""Hands jobs to free slots, each after the job that it starts from."""
+"""Hands jobs to free slots, each after the job that it starts from, and says how each ends."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any
 
-from harness.progress import console
-from harness.runs.attempt import attempt
-from harness.runs.executors.tally import Tally
-from harness.runs.plan import Plan, Step
+from harness.execution.plan import Plan
+from harness.execution.running import SECONDS_BETWEEN_TRIES, run_job
+from harness.progress import console, duration
+from harness.runs.code_history import recall_side_files
+from harness.runs.job import Job
 from harness.runs.records import Record
 from harness.training.engine import Engine
 
-SECONDS_BETWEEN_TRIES = 1
+
+class OutdatedPlanError(Exception):
+    """A job has read a file that its id did not cover, so the command must be planned again."""
 
 
-def patiently(try_job: Callable[..., Record | None], *arguments: Any) -> Record:
-    """Waits for any other process that holds the job."""
-    while (record := try_job(*arguments)) is None:
-        time.sleep(SECONDS_BETWEEN_TRIES)
-    return record
+class Tally:
+    """Prints each job's result, and collects the failures."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.ended = plan, 0
+        self.failures: list[Record] = []
+
+    def show_weights(self, job: Job) -> None:
+        if job.kind != "evaluate" and (path := self.plan.store.weights_path(job.id)).exists():
+            console.print(f"Weights of {job.title}: {path}")
+
+    def starting(self, job: Job) -> None:
+        if job.pretrains:
+            console.print(job.title)
+
+    def add(self, record: Record) -> None:
+        if record.error and recall_side_files(self.plan.store) > self.plan.side_files:
+            raise OutdatedPlanError(record.error)
+        self.ended += 1
+        first = {score.setting: score for score in reversed(record.scores) if score.selection == "last"}
+        scores = "".join(f"{s.setting if len(first) > 1 else s.metric} {s.value:.1f}, " for s in reversed(first.values()))
+        result = f"FAILED. {record.error}" if record.error else scores + duration(record.seconds)
+        console.print(f"[{self.ended}/{len(self.plan.pending)}] {record.job.title}: {result}")
+        if record.error:
+            self.failures.append(record)
+        else:
+            self.show_weights(record.job)
 
 
 class Slot:
@@ -28,61 +52,61 @@ class Slot:
     def __init__(self, plan: Plan, engine: Engine) -> None:
         self.plan, self.engine = plan, engine
 
-    def start(self, step: Step, shared: bool) -> Future[Record | None]:
+    def start(self, job: Job, shared: bool) -> Future[Record | None]:
         future: Future[Record | None] = Future()
-        future.set_result(attempt(step, self.plan, self.engine, self.plan.pending[step.job.id]))
+        future.set_result(run_job(job, self.plan.store, self.engine, self.plan.pending[job.id]))
         return future
 
-    def result(self, future: Future[Record | None], step: Step) -> Record | None:
+    def result(self, future: Future[Record | None], job: Job) -> Record | None:
         return future.result()
 
 
 class _Schedule:
-    def __init__(self, steps: Iterable[Step], slots: Sequence[Slot], tally: Tally) -> None:
+    def __init__(self, jobs: Iterable[Job], slots: Sequence[Slot], tally: Tally) -> None:
         self.slots, self.tally, self.timed = slots, tally, tally.plan.timed
-        self.unfinished = {step.job.id: step for step in steps}
-        self.running: dict[Slot, tuple[Future[Record | None], Step]] = {}
+        self.unfinished = {job.id: job for job in jobs}
+        self.running: dict[Slot, tuple[Future[Record | None], Job]] = {}
         self.held_elsewhere: dict[str, float] = {}  # when to try each again
         self.announced: set[str] = set()
 
-    def slot_for(self, step: Step) -> Slot | None:
+    def slot_for(self, job: Job) -> Slot | None:
         """A job whose time is measured starts on an idle device, and keeps it."""
-        alone = step.job.id in self.timed
-        taken = {slot.engine.device for slot, (_, other) in self.running.items() if alone or other.job.id in self.timed}
+        alone = job.id in self.timed
+        taken = {slot.engine.device for slot, (_, other) in self.running.items() if alone or other.id in self.timed}
         return next((slot for slot in self.slots if slot not in self.running and slot.engine.device not in taken), None)
 
     def start_all_that_can(self) -> None:
-        started = {step.job.id for _, step in self.running.values()}
-        for job_id, step in self.unfinished.items():
+        started = {job.id for _, job in self.running.values()}
+        for job_id, job in self.unfinished.items():
             if len(self.running) == len(self.slots):
                 return
-            blocked = step.job.parent in self.unfinished or time.monotonic() < self.held_elsewhere.get(job_id, 0)
-            if job_id not in started and not blocked and (slot := self.slot_for(step)):
+            blocked = job.parent in self.unfinished or time.monotonic() < self.held_elsewhere.get(job_id, 0)
+            if job_id not in started and not blocked and (slot := self.slot_for(job)):
                 if job_id not in self.held_elsewhere:
-                    self.tally.starting(step)
+                    self.tally.starting(job)
                 neighbours = sum(other.engine.device == slot.engine.device for other in self.slots) - 1
-                self.running[slot] = slot.start(step, neighbours > 0 and job_id not in self.timed), step
+                self.running[slot] = slot.start(job, neighbours > 0 and job_id not in self.timed), job
 
     def collect(self) -> None:
         wait([future for future, _ in self.running.values()], SECONDS_BETWEEN_TRIES, FIRST_COMPLETED)
-        for slot, (future, step) in [item for item in self.running.items() if item[1][0].done()]:
+        for slot, (future, job) in [item for item in self.running.items() if item[1][0].done()]:
             del self.running[slot]
-            if record := slot.result(future, step):
-                del self.unfinished[step.job.id]
+            if record := slot.result(future, job):
+                del self.unfinished[job.id]
                 self.tally.add(record)
             else:
-                self.held_elsewhere[step.job.id] = time.monotonic() + SECONDS_BETWEEN_TRIES
+                self.held_elsewhere[job.id] = time.monotonic() + SECONDS_BETWEEN_TRIES
 
     def idle(self) -> None:
         for job_id in (self.held_elsewhere.keys() & self.unfinished.keys()) - self.announced:
-            console.print(f"Waiting for another process to finish {self.unfinished[job_id].job.title}.")
+            console.print(f"Waiting for another process to finish {self.unfinished[job_id].title}.")
             self.announced.add(job_id)
         time.sleep(SECONDS_BETWEEN_TRIES / 4)
 
 
-def schedule(steps: Iterable[Step], slots: Sequence[Slot], tally: Tally) -> None:
+def schedule(jobs: Iterable[Job], slots: Sequence[Slot], tally: Tally) -> None:
     """Returns once each job has ended, here or in another process."""
-    state = _Schedule(steps, slots, tally)
+    state = _Schedule(jobs, slots, tally)
     while state.unfinished:
         state.start_all_that_can()
         if state.running:

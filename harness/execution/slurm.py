@@ -14,15 +14,15 @@ import torch
 from harness import ranks
 from harness.errors import HarnessError
 from harness.progress import console
-from harness.runs.attempt import record_of
-from harness.runs.executors.orders import Order
-from harness.runs.executors.schedule import patiently
-from harness.runs.executors.tally import Tally
-from harness.runs.executors.torchrun import join_ranks
-from harness.runs.plan import Plan, Step
-from harness.runs.records import Outcome
-from harness.runs.request import Request
-from harness.runs.squeue import live_tasks
+from harness.execution.running import record_of, run_when_unlocked
+from harness.runs.job import Job
+from harness.runs.store import Stamp, Store
+from harness.training.engine import Engine
+from harness.execution.schedule import Tally
+from harness.execution.torchrun import join_ranks
+from harness.execution.plan import Plan
+from harness.execution.request import Request
+from harness.runs.status import live_tasks
 
 DEFAULT_MINUTES = 240
 MOST_REQUEUES = 100
@@ -39,32 +39,31 @@ def check_available() -> None:
         raise HarnessError("--executor slurm needs Slurm, and there is no sbatch on the PATH. Run it on a login node.")
 
 
-class Task:
+class OnNode:
     """What a compute node runs."""
 
-    def __call__(self, order: Order) -> None:
+    def __call__(self, job: Job, planned: Stamp, store: Store, engine: Engine) -> None:
         from submitit.helpers import TorchDistributedEnvironment
 
-        if order.engine.ranks > 1:
+        if engine.ranks > 1:
             TorchDistributedEnvironment().export(set_cuda_visible_devices=False)
-            if order.engine.device.type == "cuda":
-                device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-                order = replace(order, engine=replace(order.engine, device=device))
-            join_ranks(order.engine)
+            if engine.device.type == "cuda":
+                engine = replace(engine, device=torch.device("cuda", int(os.environ["LOCAL_RANK"])))
+            join_ranks(engine)
             console.quiet = not ranks.is_first()
-        console.print(order.job.title)
-        if error := patiently(order.carry_out).error:
+        console.print(job.title)
+        if error := run_when_unlocked(job, store, engine, planned).error:
             raise HarnessError(error)
 
-    def checkpoint(self, order: Order) -> Any:
+    def checkpoint(self, *arguments: Any) -> Any:
         """Called at the time limit or a pre-emption, after the job has saved its state: queue the same again."""
         from submitit.helpers import DelayedSubmission
 
-        return DelayedSubmission(self, order)
+        return DelayedSubmission(self, *arguments)
 
 
 def _parameters(plan: Plan, processes: int, exclusive: bool, after: str | None) -> dict[str, Any]:
-    request, engine = plan.request, plan.engine
+    request, engine = plan.request, plan.placement.engine
     minutes = request.time_limit or DEFAULT_MINUTES
     chosen = {
         "partition": request.partition,
@@ -97,21 +96,22 @@ def _site_variables(request: Request) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def _submit_array(plan: Plan, steps: list[Step], processes: int, exclusive: bool, after: str | None) -> dict[str, str]:
+def _submit_array(plan: Plan, jobs: list[Job], processes: int, exclusive: bool, after: str | None) -> dict[str, str]:
     import submitit
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-    executor = submitit.SlurmExecutor(plan.store.slurm_folder, MOST_REQUEUES)
+    executor = submitit.SlurmExecutor((plan.store.folder / "slurm"), MOST_REQUEUES)
     executor.update_parameters(**_parameters(plan, processes, exclusive, after))
-    engine = replace(plan.engine, ranks=processes, shared=plan.engine.device.type == "cpu" and not exclusive)
+    engine = replace(plan.placement.engine, ranks=processes, shared=plan.placement.engine.device.type == "cpu" and not exclusive)
+    stamps = [plan.pending[job.id] for job in jobs]
     kept = _site_variables(plan.request)
     try:
         with submitit.helpers.clean_env():  # the variables of an allocation that this runs in would mislead new jobs
             os.environ.update(kept)
-            tasks = executor.map_array(Task(), [Order.of(step, plan, engine) for step in steps])
+            tasks = executor.map_array(OnNode(), jobs, stamps, [plan.store] * len(jobs), [engine] * len(jobs))
     except (FailedJobError, FailedSubmissionError) as error:
         raise HarnessError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
-    submitted = {step.job.id: task.job_id for step, task in zip(steps, tasks, strict=True)}
+    submitted = {job.id: task.job_id for job, task in zip(jobs, tasks, strict=True)}
     plan.store.note_slurm_tasks(submitted)
     return submitted
 
@@ -119,17 +119,17 @@ def _submit_array(plan: Plan, steps: list[Step], processes: int, exclusive: bool
 def _submit(plan: Plan) -> dict[str, str]:
     """Slurm's id for each pending job. Those that it has already are not submitted again."""
     tasks = live_tasks(plan.store)
-    left = {step.job.id: step for step in plan.pending_steps() if step.job.id not in tasks}
+    left = {job.id: job for job in plan.pending_jobs() if job.id not in tasks}
     console.print(f"Submitting {len(left)} jobs to Slurm, which has {len(plan.pending) - len(left)} already.")
     while left:
-        arrays: dict[tuple[int, bool, str | None], list[Step]] = defaultdict(list)
-        for step in (step for step in left.values() if step.job.parent not in left):
-            exclusive = plan.engine.device.type == "cpu" and step.job.id in plan.timed  # a GPU is a job's own anyway
-            arrays[plan.engine.ranks if step.pretrains else 1, exclusive, tasks.get(step.job.parent or "")].append(step)
-        for conditions, steps in arrays.items():
-            for part in range(parts := math.ceil(len(steps) / LONGEST_ARRAY)):
-                tasks |= _submit_array(plan, steps[part::parts], *conditions)
-        left = {job_id: step for job_id, step in left.items() if job_id not in tasks}
+        arrays: dict[tuple[int, bool, str | None], list[Job]] = defaultdict(list)
+        for job in (job for job in left.values() if job.parent not in left):
+            exclusive = plan.placement.engine.device.type == "cpu" and job.id in plan.timed  # a GPU is a job's own anyway
+            arrays[plan.placement.engine.ranks if job.pretrains else 1, exclusive, tasks.get(job.parent or "")].append(job)
+        for conditions, jobs in arrays.items():
+            for part in range(parts := math.ceil(len(jobs) / LONGEST_ARRAY)):
+                tasks |= _submit_array(plan, jobs[part::parts], *conditions)
+        left = {job_id: job for job_id, job in left.items() if job_id not in tasks}
     return {job_id: tasks[job_id] for job_id in plan.pending}
 
 
@@ -141,9 +141,9 @@ def _follow(plan: Plan, tasks: dict[str, str], tally: Tally) -> None:
         for job_id, seen in list(last_seen.items()):
             record = plan.store.written_since(job_id, plan.pending[job_id])
             if not record and job_id not in live and time.monotonic() - seen > SECONDS_FOR_A_RECORD_TO_SHOW:
-                logs = plan.store.slurm_folder / f"{tasks[job_id]}_*.out"
+                logs = (plan.store.folder / "slurm") / f"{tasks[job_id]}_*.out"
                 cause = f"Slurm ended it without a result: cancelled, or out of memory or time. See {logs}"
-                record = record_of(plan.steps[job_id].job, plan.placement.machine, 0, Outcome(), cause)
+                record = record_of(plan.jobs[job_id], plan.placement.machine, error=cause)
             if record:
                 del last_seen[job_id]
                 tally.add(record)
@@ -153,6 +153,6 @@ def _follow(plan: Plan, tasks: dict[str, str], tally: Tally) -> None:
 
 def execute(plan: Plan, tally: Tally) -> None:
     tasks = _submit(plan)
-    console.print(f"Their logs are in {plan.store.slurm_folder}. They go on without this command; scancel stops them.")
+    console.print(f"Their logs are in {(plan.store.folder / "slurm")}. They go on without this command; scancel stops them.")
     if not plan.request.detach:
         _follow(plan, tasks, tally)

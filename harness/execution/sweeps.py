@@ -1,6 +1,7 @@
 """Expands a sweep into the plain requests that it stands for."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
@@ -67,4 +68,4 @@ def expand(request: Request) -> list[Point]:
         return points
     grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     name = ",".join(sorted(axes))
-    return [_varied(p, each, SweepRow("grid", name, " ".join(assignments(each)))) for p in points for each in grid]
+    return [_varied(p, each, SweepRow("grid", name, shlex.join(assignments(each)))) for p in points for each in grid]

@@ -9,10 +9,10 @@ import torch.distributed as dist
 
 from harness import ranks
 from harness.errors import HarnessError
-from harness.runs.attempt import attempt
-from harness.runs.executors.schedule import Slot, patiently, schedule
-from harness.runs.executors.tally import Tally
-from harness.runs.plan import Plan
+from harness.execution.running import run_when_unlocked
+from harness.execution.schedule import Slot, schedule
+from harness.execution.schedule import Tally
+from harness.execution.plan import Plan
 from harness.training.engine import Engine
 
 
@@ -25,18 +25,18 @@ def join_ranks(engine: Engine) -> None:
 
 
 def execute(plan: Plan, tally: Tally) -> None:
-    join_ranks(plan.engine)
-    digest = zlib.crc32("".join(plan.steps).encode())
+    join_ranks(plan.placement.engine)
+    digest = zlib.crc32("".join(plan.jobs).encode())
     if ranks.greatest([digest, -digest]) != [digest, -digest]:
         raise HarnessError("The ranks have planned different jobs. Give every node the same code, data and results.")
     plan.pending = ranks.on_first_rank(lambda: plan.pending)
-    steps = plan.pending_steps()
-    for step in (step for step in steps if step.pretrains):
-        tally.starting(step)
-        tally.add(patiently(attempt, step, plan, plan.engine, plan.pending[step.job.id]))
+    jobs = plan.pending_jobs()
+    for job in (job for job in jobs if job.pretrains):
+        tally.starting(job)
+        tally.add(run_when_unlocked(job, plan.store, plan.placement.engine, plan.pending[job.id]))
     ranks.greatest([0])  # waits for the first rank's records
-    slots = [Slot(plan, replace(plan.engine, ranks=1))]
-    schedule((step for step in steps if not (step.pretrains or step.is_timing)), slots, tally)
+    slots = [Slot(plan, replace(plan.placement.engine, ranks=1))]
+    schedule((job for job in jobs if not (job.pretrains or job.machine)), slots, tally)
     if ranks.is_first():
-        schedule((step for step in steps if step.is_timing), slots, tally)
+        schedule((job for job in jobs if job.machine), slots, tally)
     ranks.greatest([0])

@@ -6,20 +6,25 @@ import signal
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor, process_executor
 
 from harness.progress import labelled_lines
-from harness.runs.executors.orders import Order
-from harness.runs.executors.schedule import Slot, schedule
-from harness.runs.executors.tally import Tally
-from harness.runs.plan import Plan, Step
+from harness.execution.running import record_of, run_job
+from harness.plugins import loading
+from harness.runs.job import Job
+from harness.runs.store import Stamp, Store
+from harness.execution.schedule import Slot, schedule
+from harness.execution.schedule import Tally
+from harness.execution.plan import Plan
 from harness.runs.records import Record
 from harness.training.engine import Engine
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+_lifetime = ExitStack()  # of a worker process
 
 
 def _serve(parent: int) -> int:
@@ -32,14 +37,15 @@ def _serve(parent: int) -> int:
 
     # loky would take a job's memory for a leak, and replace this process with one that has not been through here.
     process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
+    _lifetime.enter_context(loading.afresh())  # it serves one command, and so reads code and data once
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=stop_when_orphaned, daemon=True).start()
     return os.getpid()
 
 
-def _work(order: Order) -> Record | None:
-    with labelled_lines(order.job.title):
-        return order.carry_out()
+def _work(job: Job, store: Store, engine: Engine, planned: Stamp) -> Record | None:
+    with labelled_lines(job.title):
+        return run_job(job, store, engine, planned)
 
 
 class Worker(Slot):
@@ -47,22 +53,26 @@ class Worker(Slot):
         super().__init__(plan, engine)
         self.pool: ProcessPoolExecutor | None = None
 
-    def start(self, step: Step, shared: bool) -> Future[Record | None]:
-        order = Order.of(step, self.plan, replace(self.engine, shared=shared))
+    def start(self, job: Job, shared: bool) -> Future[Record | None]:
+        arguments = job, self.plan.store, replace(self.engine, shared=shared), self.plan.pending[job.id]
         with suppress(BrokenProcessPool):  # it may have been killed while idle
             if self.pool:
-                return self.pool.submit(_work, order)
+                return self.pool.submit(_work, *arguments)
         self.pool = ProcessPoolExecutor(1, env=dict.fromkeys(THREAD_VARIABLES, str(self.engine.threads)))
         self.process = self.pool.submit(_serve, os.getpid())
-        return self.pool.submit(_work, order)
+        return self.pool.submit(_work, *arguments)
 
-    def result(self, future: Future[Record | None], step: Step) -> Record | None:
+    def result(self, future: Future[Record | None], job: Job) -> Record | None:
         try:
             return future.result()
         except BrokenProcessPool:
             self.pool = None
             cause = "Its process was killed, as the system does when memory runs out. Try fewer --jobs."
-            return Order.of(step, self.plan, self.engine).failure(cause)
+            failure = record_of(job, self.plan.placement.machine, error=cause)
+            with self.plan.store.claim(job.id) as claimed:
+                if claimed:
+                    self.plan.store.write_failure(failure)
+            return failure
 
     def ask_to_stop(self) -> None:
         """A job that is training saves its state first."""
@@ -72,9 +82,9 @@ class Worker(Slot):
 
 
 def execute(plan: Plan, tally: Tally) -> None:
-    workers = [Worker(plan, replace(plan.engine, device=device)) for device in plan.placement.slots]
+    workers = [Worker(plan, replace(plan.placement.engine, device=device)) for device in plan.placement.slots]
     try:
-        schedule(plan.pending_steps(), workers, tally)
+        schedule(plan.pending_jobs(), workers, tally)
     except BaseException:
         for worker in workers:
             worker.ask_to_stop()

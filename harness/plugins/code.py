@@ -28,6 +28,7 @@ OPENED_BY_LIBRARIES = (".safetensors", ".h5", ".hdf5")  # without Python's `open
 class Code:
     digest: str
     files: dict[Path, str]  # each file's share of the digest
+    modules: frozenset[Path]  # all that it may import, whether or not they count
 
 
 @dataclass(eq=False)
@@ -151,13 +152,14 @@ def _describing(modules: list[Path]) -> set[_Piece]:
 
 
 def code_of(*roots: Path) -> Code:
-    skipped = _describing(_reached(roots, set())[0])
+    importable = _reached(roots, set())[0]
+    skipped = _describing(importable)
     modules, others = _reached(roots, skipped)
     texts = {path: "\n".join(p.text for p in _pieces(source(path)) if p not in skipped) for path in modules}
     files = {path: hashlib.sha256(text.encode()).hexdigest()[:16] for path, text in texts.items() if text}
     files |= {path: file_digest(path)[:16] for path in others}
     shares = sorted(f"{path.name} {share}" for path, share in files.items())
-    return Code(hashlib.sha256(os.fsencode("\n".join(shares))).hexdigest()[:16], files)
+    return Code(hashlib.sha256(os.fsencode("\n".join(shares))).hexdigest()[:16], files, frozenset(importable))
 
 
 def files_of(cls: type) -> list[Path]:

@@ -4,14 +4,16 @@ from pathlib import Path
 
 import pandas as pd
 
+from harness.runs.records import superseded
 from harness.runs.store import Store
 
 
 def curves(results: str | Path = "results") -> pd.DataFrame:
-    """One row for each epoch of each pretraining: its loss terms and seconds and, where taken, its health readings."""
-    store, frames = Store(Path(results).expanduser()), []
-    for record in filter(None, (store.finished(path.stem) for path in store.record_paths())):
-        if record.job.protocol is None and record.outcome.curves:
+    """One row for each epoch of each current pretraining: its loss terms and seconds and, where taken, its health readings."""
+    records, frames = Store(Path(results).expanduser()).records(), []
+    outdated = superseded(record.job for record in records)
+    for record in records:
+        if record.job.kind == "pretrain" and record.job.group not in outdated and record.outcome.curves:
             items = record.outcome.curves.items()
             frame = pd.DataFrame({name: values for name, values in items if not name.startswith("monitor/")})
             frame.insert(0, "epoch", frame.index + 1)

@@ -108,6 +108,10 @@ class Job(BaseModel):
         return digest(asked, self.settings["backbone"] if self.control_of == CHECKPOINT else None)
 
     @property
+    def pretrains(self) -> bool:
+        return self.kind == "pretrain" and not self.control
+
+    @property
     def stage(self) -> str:
         return self.protocol or ("import" if self.kind == "import" else "pretraining")
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +12,8 @@ from pydantic import BaseModel, ValidationError
 
 from harness.errors import HarnessError
 from harness.files import write_atomically
-from harness.runs.records import FORMAT_VERSION, Job
-from harness.runs.squeue import live_tasks
+from harness.runs.job import Job
+from harness.runs.records import superseded
 from harness.runs.store import Store
 
 STATES = ("done", "running", "queued", "failed", "left")
@@ -26,10 +27,17 @@ class _Planned(BaseModel):
     jobs: dict[str, Names]
 
 
-class _Ended(BaseModel):
-    format_version: int
-    job: Job
-    error: str | None
+def live_tasks(store: Store) -> dict[str, str]:
+    """Slurm's id of each job that it has queued or running."""
+    submitted = store.slurm_tasks()
+    if not submitted:
+        return {}
+    command = ["squeue", "--me", "--array", "--noheader", "--format=%i"]
+    answer = subprocess.run(command, capture_output=True, text=True)
+    if answer.returncode:
+        raise HarnessError(f"Slurm did not answer: {answer.stderr.strip()} Jobs that it has go on. Try again later.")
+    live = set(answer.stdout.split())
+    return {job_id: task for job_id, task in submitted.items() if task in live}
 
 
 def _names(job: Job) -> Names:
@@ -38,7 +46,7 @@ def _names(job: Job) -> Names:
 
 def note_plan(store: Store, command: str, asked: str, jobs: Iterable[Job]) -> None:
     """Replaces the plan of the last run that `asked` for the same, so jobs of edited code do not stay listed."""
-    path = store.plans_folder / f"{hashlib.sha256(asked.encode(errors='replace')).hexdigest()[:20]}.json"
+    path = store.folder / f"plans/{hashlib.sha256(asked.encode(errors='replace')).hexdigest()[:20]}.json"
     content = _Planned(command=command, jobs={job.id: _names(job) for job in jobs}).model_dump_json().encode()
     if not path.exists() or path.read_bytes() != content:
         write_atomically(path, content)
@@ -48,17 +56,16 @@ def status(results: str | Path = "results") -> pd.DataFrame:
     """One row for each job that a run has planned: its names, its `state`, any `error`, and the `command` that asks."""
     store = Store(Path(results).expanduser())
     rows: dict[str, list[object]] = {}
-    for path in store.plans_folder.glob("*.json"):
+    for path in store.folder.glob("plans/*.json"):
         with suppress(ValidationError):  # the next run of its command writes it anew
             plan = _Planned.model_validate_json(path.read_bytes())
             rows |= {job_id: [*names, "left", None, plan.command] for job_id, names in plan.jobs.items()}
-    for path in store.record_paths():
-        with suppress(ValidationError):  # a damaged record's job is left to do
-            ended = _Ended.model_validate_json(path.read_bytes())
-            if ended.format_version > FORMAT_VERSION:
-                raise HarnessError(f"{path} was written by a newer pointssl-bench. Upgrade to read it.")
-            command = rows.get(path.stem, [None])[-1]
-            rows[path.stem] = [*_names(ended.job), "failed" if ended.error else "done", ended.error, command]
+    records = store.records()  # a damaged record's job is left to do
+    outdated = superseded(record.job for record in records)
+    for record in records:
+        command = rows.pop(record.job.id, [None])[-1]
+        if record.job.group not in outdated:
+            rows[record.job.id] = [*_names(record.job), "failed" if record.error else "done", record.error, command]
     if not rows:
         raise HarnessError(f"No run has used {store.folder}. Name another folder with --results.")
     jobs = pd.DataFrame.from_dict(rows, "index", columns=[*NAMES, "state", "error", "command"]).rename_axis("id")

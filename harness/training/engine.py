@@ -14,7 +14,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from harness.errors import HarnessError, unknown
-from harness.ranks import on_first_rank
+from harness.ranks import is_first, on_first_rank
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ class Engine:
         return cls(chosen, precision or "float32", compile)
 
     @contextmanager
-    def in_charge(self) -> Iterator[None]:
+    def configured(self) -> Iterator[None]:
         """A region with this engine's threads and kernels."""
         with ExitStack() as restore:
             restore.callback(torch.set_num_threads, threads := torch.get_num_threads())
@@ -78,6 +78,15 @@ class Engine:
                 torch.use_deterministic_algorithms(True, warn_only=not self.deterministic)
                 restore.callback(torch.use_deterministic_algorithms, False)
             yield
+
+    @property
+    def writes(self) -> bool:
+        """Whether this is the one of a job's processes that writes its files."""
+        return self.ranks == 1 or is_first()
+
+    @property
+    def compile_note(self) -> str:
+        return "" if self.compile == "auto" else f", --compile {self.compile}"
 
     def once(self, function: Callable[[], T]) -> T:
         """For what the ranks of a job must not each do, such as writing its files."""
@@ -142,7 +151,8 @@ class Engine:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
     def hardware(self) -> str:
-        return self._device_name() if self.ranks == 1 else f"{self.ranks} × {self._device_name()}"
+        """What a time depends on."""
+        return f"{self.ranks} × " * (self.ranks > 1) + self._device_name() + self.compile_note
 
     def timed_on(self) -> str:
         """The hardware that a time taken now speaks of; empty where the device is shared."""

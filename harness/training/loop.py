@@ -19,7 +19,6 @@ from harness.settings import TrainingSettings
 from harness.training.engine import Engine
 from harness.training.memory import check_batch_fits
 
-VERSION = 1  # raise it with any change to what training computes
 
 Terms = dict[str, Tensor]
 Curves = dict[str, list[float]]

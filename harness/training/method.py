@@ -1,6 +1,6 @@
 """What a pretraining method provides."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -9,6 +9,7 @@ from harness.backbones.base import Backbone
 from harness.backbones.recipes import Purpose, Recipe
 from harness.data.augment import sample_random
 from harness.data.batches import Batch
+from harness.differences import Difference
 from harness.exhibits import Exhibit
 from harness.settings import Preset, Settings, TrainingSettings
 from harness.training.loop import Objective
@@ -43,7 +44,7 @@ class Method(Objective):
         return {}
 
     @classmethod
-    def departures(cls, settings: Any) -> list[str]:
+    def departures(cls, settings: Any) -> Sequence[Difference | str]:
         """Known differences from the conditions behind the paper's figures."""
         return []
 
@@ -51,6 +52,10 @@ class Method(Objective):
     def recipe(cls, recipe: Recipe, purpose: Purpose, benchmark: str | None) -> Recipe:
         """For `--recipe method`: the backbone's full-length recipe, changed as this method's paper has it."""
         return recipe
+
+    @classmethod
+    def has_own_recipe(cls) -> bool:
+        return any("recipe" in vars(base) for base in cls.__mro__ if base is not Method)
 
     def before_training(self, clouds: Iterator[Tensor]) -> None:
         """Sees the training shapes once, shuffled and in batches, as the linear probe would see them."""

@@ -28,11 +28,14 @@ PREVIEW_BATCH = 64
 
 @dataclass(frozen=True)
 class Pretraining:
+    """A method, a backbone and the shapes to train them on."""
+
     method: type[Method]
     settings: Settings
     backbone: type[Backbone]
     backbone_settings: BackboneSettings
     dataset: Dataset
+    start: tuple[type[Method], Settings] | None = None  # the method whose initial weights a control draws
 
     @property
     def trains(self) -> bool:
@@ -44,7 +47,10 @@ class Pretraining:
             yield view.for_testing(batch.points)
 
     def build(self, engine: Engine) -> Method:
-        method = self.method(self.backbone(self.backbone_settings), self.settings).to(engine.device)
+        backbone = self.backbone(self.backbone_settings)
+        if self.start:
+            self.start[0](backbone, self.start[1])
+        method = self.method(backbone, self.settings).to(engine.device)
         method.before_training(self._previews(engine))
         return method
 

@@ -100,7 +100,7 @@ def resumable(path: Path | None, engine: Engine, trainer: Trainer | None = None)
         yield point
         point.reached()
     except DivergedError:
-        if path and (engine.ranks == 1 or ranks.is_first()):
+        if path and engine.writes:
             path.unlink(missing_ok=True)  # it may hold the very weights that diverged
         raise
     finally:

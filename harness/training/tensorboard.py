@@ -10,10 +10,9 @@ from harness.errors import HarnessError
 from harness.training.loop import Curves
 
 
-def log_folder(results: Path) -> Path:
+def check_available() -> None:
     if not find_spec("tensorboard"):
         raise HarnessError("--tensorboard needs its package: pip install tensorboard")
-    return results / "tensorboard"
 
 
 @contextmanager

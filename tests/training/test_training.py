@@ -88,5 +88,5 @@ def test_an_indexings_gradient_repeats_on_several_threads():
         x = torch.zeros(4, 2, requires_grad=True)
         return torch.autograd.grad(x[rows], x, flowing)[0]
 
-    with Engine(torch.device("cpu"), threads=4).in_charge():
+    with Engine(torch.device("cpu"), threads=4).configured():
         assert all(gradient().equal(gradient()) for _ in range(5))

@@ -143,6 +143,6 @@ def test_deterministic_cuda_jobs_are_other_jobs_and_are_not_compiled(two_gpus, t
     assert not plan(deterministic=True).steps.keys() & plan().steps.keys()
     assert plan(deterministic=True, device="cpu").steps.keys() == plan(device="cpu").steps.keys()
     engine = plan(deterministic=True).engine
-    with engine.in_charge():
+    with engine.configured():
         assert torch.are_deterministic_algorithms_enabled() and not engine.compiles(10**6)
     assert not torch.are_deterministic_algorithms_enabled()

@@ -1,11 +1,14 @@
+"""The commands about plug-ins: `list`, `new-method` and `check`."""
+
 import textwrap
 from typing import Annotated
 
 from tabulate import tabulate
 from typer import Argument, Option
 
-from harness.runs.bench_jobs import JOBS
-from harness.runs.catalogue import catalogue
+import harness
+from harness.errors import HarnessError
+from harness.execution.catalogue import BENCH_JOBS, catalogue
 
 
 def show(
@@ -15,9 +18,7 @@ def show(
 ) -> None:
     """List methods, backbones, protocols, datasets and ablations, or one's settings."""
     if name:
-        from harness.runs.describe import settings_of
-
-        table = settings_of(name, preset, backbone)
+        table = harness.settings_of(name, preset, backbone)
         rows = table.to_numpy().tolist()
         print(
             table.attrs["heading"],
@@ -37,7 +38,24 @@ def show(
         print()
     print(
         "Benchmark jobs",
-        textwrap.fill(", ".join(JOBS), 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False),
+        textwrap.fill(", ".join(BENCH_JOBS), 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False),
         sep="\n",
     )
     print("\nFor the settings of a method, backbone or protocol: python -m harness list NAME")
+
+
+def new_method(name: Annotated[str, Argument(help="Such as my-idea.")]) -> None:
+    """Write a small method that already trains, under ./methods."""
+    path = harness.new_method(name)
+    print(f"Wrote {path}. Edit it, then test it with: python -m harness check {name}")
+
+
+def check(
+    name: Annotated[str, Argument(help="A method's name, or the path of its file.")],
+    backbone: Annotated[str | None, Option(help="Default: the method's own.")] = None,
+) -> None:
+    """Test a method against the contract, and say what to fix."""
+    table = harness.check(name, backbone, show=True)
+    if failed := table["check"][~table["passed"]].tolist():
+        raise HarnessError(f"{name} failed: {', '.join(failed)}.")
+    print(f"{name} passed every check.")

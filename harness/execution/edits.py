@@ -1,0 +1,87 @@
+"""What an edit or an upgrade means for the jobs that a results folder already holds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from harness.execution.plan import Plan
+from harness.files import write_atomically
+from harness.runs.code_history import changed_files
+from harness.runs.job import Job
+from harness.runs.records import FORMAT_VERSION, Origin, Record, superseded
+
+
+def predecessors(plan: Plan) -> dict[str, list[Record]]:
+    """For each unfinished job, the finished ones that other code or defaults gave for its question, newest first."""
+    jobs = [job for job in plan.pending_jobs() if not plan.store.finished(job.id)]
+    earlier = defaultdict(list)
+    for record in sorted(plan.store.records() if jobs else (), key=lambda record: -record.job.requested):
+        if not record.error and record.job.id not in plan.jobs:
+            earlier[record.job.question, record.job.pretrain_seed, record.job.seed].append(record)
+    return {job.id: found for job in jobs if (found := earlier.get((job.question, job.pretrain_seed, job.seed)))}
+
+
+def _changed_settings(old: Job, new: Job) -> list[str]:
+    """Those that the older job did not have yet are no change, and nor are the digests of an encoder or a file."""
+    parts = {part: values for part, values in old.settings.items() if part not in ("encoder", "files")}
+    return [k for part, values in parts.items() for k, value in values.items() if new.settings.get(part, {}).get(k, value) != value]
+
+
+def acceptable(plan: Plan, earlier: dict[str, list[Record]]) -> dict[str, Record]:
+    """The records that `--accept-edits` writes. A job must keep its settings, and the weights that it started from."""
+    accepted: dict[str, Record] = {}
+    for job in (plan.jobs[job_id] for job_id in earlier):
+        parent = job.parent and (accepted.get(job.parent) or plan.store.finished(job.parent))
+        starts = {job.parent, *(origin.id for origin in parent.accepted_from)} if parent else {job.parent}
+        fitting = (old for old in earlier[job.id] if old.job.parent in starts and not _changed_settings(old.job, job))
+        if old := next((old for old in fitting if plan.store.finished(old.job.id)), None):
+            origins = [*old.accepted_from, Origin(id=old.job.id, code=old.job.code)]
+            accepted[job.id] = old.model_copy(update={"job": job, "accepted_from": origins})
+    return accepted
+
+
+def accept(plan: Plan, records: dict[str, Record]) -> None:
+    store = plan.store
+    for job_id, record in records.items():
+        if (weights := store.weights_path(record.accepted_from[-1].id)).exists():
+            write_atomically(store.weights_path(job_id), weights.read_bytes())
+        store.write(record.model_copy(update={"format_version": FORMAT_VERSION}), record.outcome)
+
+
+def _causes(plan: Plan, old: Record, new: Job) -> Iterator[str]:
+    yield from (f"the default of {key}" for key in _changed_settings(old.job, new))
+    files = new.settings.get("files", {})
+    yield from (name for name in files if old.job.settings.get("files", {}).get(name) != files[name])
+    for part, digest in new.code.items():
+        if digest != old.job.code.get(part):
+            names = changed_files(plan.store, old.job.code.get(part, ""), plan.code[digest])
+            yield from sorted(names or ["pointssl-bench's version" if old.format_version == 1 else f"the {part}'s code"])
+
+
+def cost_of_edits(plan: Plan, earlier: dict[str, list[Record]]) -> list[str]:
+    """Lines that name what has changed, and the finished jobs that therefore run again."""
+    costs: dict[str, Counter[str]] = defaultdict(Counter)
+    causes: dict[str, str] = {}
+    for job in (plan.jobs[job_id] for job_id in earlier if job_id in plan.pending):
+        if job.group not in causes:
+            causes[job.group] = ", ".join(dict.fromkeys(_causes(plan, earlier[job.id][0], job))) or "the settings"
+        costs[causes[job.group]][f"{job.method} {job.stage}"] += 1
+    lines = [
+        f"Changed: {cause}. That costs {jobs.total()} finished jobs: {', '.join(f'{n} of {k}' for k, n in jobs.items())}."
+        for cause, jobs in costs.items()
+    ]
+    advice = "" if plan.request.accept_edits else " If the edit changes no result, stop and add --accept-edits."
+    return lines and [*lines, f"They run again, and their old records stay.{advice}"]
+
+
+def refresh(plan: Plan) -> None:
+    """Brings finished records up to date with this command: their sweeps and tags, and that their code is current."""
+    records = {record.job.id: record for record in plan.store.records()}
+    outdated = superseded(record.job for record in records.values())
+    for record in (records[job_id] for job_id in plan.jobs if job_id in records and job_id not in plan.pending):
+        old, new = record.job, plan.jobs[record.job.id]
+        changes = {name: list(dict.fromkeys(getattr(old, name) + getattr(new, name))) for name in ("sweeps", "tags")}
+        job = old.replace(**changes, differences=new.differences, overrides=new.overrides)
+        if job != old or old.group in outdated:
+            with suppress(OSError):  # a read-only folder can still be asked for its scores
+                plan.store.write(record.model_copy(update={"job": job.replace(requested=new.requested)}))
