@@ -73,7 +73,7 @@ class FewShot(Finetuning):
                 too_large.append(name)
                 continue
             seeded = ("seeded folds, not the published ones",) if self.dataset.name == "modelnet40" else ()
-            differences = published[0].differences if published else seeded
+            differences = tuple(map(str, published[0].differences)) if published else seeded
             tasks.append(self.task(name, one, way * shot, spread="folds", fingerprints=folds, differences=differences))
         if too_large:
             self.left_out.append(

@@ -23,7 +23,7 @@ def show(
         bool, typer.Option("--check", help="Read every file, and list differences from the official releases.")
     ] = False,
     dataset: Annotated[str | None, typer.Option(help="Check just this benchmark, or this folder of your own.")] = None,
-    up_axis: Annotated[str, typer.Option(help="The axis that points up in your own clouds.")] = "y",
+    up_axis: Annotated[str | None, typer.Option(help="The axis that points up in your own clouds.")] = None,
 ) -> None:
     context.obj = data
     if context.invoked_subcommand:

@@ -30,7 +30,7 @@ class Batches:
         if device.type == "cuda":
             free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
             if split.points.nbytes < RESIDENT_SHARE_OF_FREE_MEMORY * (free - torch.cuda.memory_allocated(device)):
-                self.resident = _batch(split, lambda array: torch.tensor(array, device=device))
+                self.resident = _batch(split, lambda array: torch.tensor(array[:], device=device))
 
     def __len__(self) -> int:
         return len(self.split)

@@ -72,10 +72,12 @@ def data_folder(given: Path | None) -> Path | None:
     return download_folder() if find_copies(download_folder()) else None
 
 
-def load_dataset(source: str | Path | Dataset, folder: Path | None, up_axis: str = "y") -> Dataset:
+def load_dataset(
+    source: str | Path | Dataset, folder: Path | None, up_axis: str | None = None, columns: str | None = None
+) -> Dataset:
     """A benchmark by its name, looked for in `folder`, or a folder of clouds by its path.
 
-    `up_axis` describes a user's own clouds; each benchmark's is known.
+    `up_axis` and `columns` describe a user's own files. Without `up_axis`, it is the one that they state, or else y.
     """
     if not isinstance(source, str | Path):
         return source
@@ -92,7 +94,7 @@ def load_dataset(source: str | Path | Dataset, folder: Path | None, up_axis: str
         raise MissingDataError(f"{source} {place}. {BENCHMARKS[source].how_to_get(folder)}")
     path = Path(source).expanduser()
     if source and path.is_dir():
-        return copy.load() if (copy := copy_at(path)) else load_folder(path, up_axis)
+        return copy.load() if (copy := copy_at(path)) else load_folder(path, up_axis, columns)
     if source and path.exists():
         raise HarnessError(
             f"{path} is a file. Give the folder of the clouds; `data import` unpacks a benchmark's archive."

@@ -1,6 +1,6 @@
 """Datasets from NumPy arrays and from torch-geometric, checked and normalised as a folder's files are."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,7 +23,8 @@ from harness.data.shapes import (
     prepared,
     untrained_class,
 )
-from harness.data.splitting import SPLIT_NOTE, held_out
+from harness.data.splitting import SEEDED_SPLIT, held_out
+from harness.differences import Difference
 from harness.errors import HarnessError
 
 Array = Any  # whatever NumPy can read, or a sequence of such
@@ -46,7 +47,7 @@ def from_arrays(
     test_parts: Array | None = None,
     class_names: Sequence[str] | None = None,
     name: str = "arrays",
-    up_axis: str = "y",
+    up_axis: str | None = None,
 ) -> Dataset:
     """Points are one (shapes, points, 3 or more) array, which may be a memory map, or a list of clouds of any sizes.
 
@@ -55,7 +56,7 @@ def from_arrays(
     """
     train = _array_items("train", train_points, train_labels, train_parts)
     test = [] if test_points is None else _array_items("test", test_points, test_labels, test_parts)
-    return _assemble(name, train, test, class_names, up_axis)
+    return _assemble(name, train, test, class_names, up_axis or "y")
 
 
 def from_torch_geometric(
@@ -64,13 +65,33 @@ def from_torch_geometric(
     *,
     class_names: Sequence[str] | None = None,
     name: str = "torch-geometric",
-    up_axis: str = "y",
+    up_axis: str | None = None,
 ) -> Dataset:
     """Each item has `pos`, and `face` if it is a mesh. `y` is its class or, beside `category`, its points' parts."""
-    return _assemble(name, _graph_items("train", train), _graph_items("test", test or ()), class_names, up_axis)
+    return _assemble(
+        name,
+        _graph_items("train", train),
+        _graph_items("test", () if test is None else test),
+        class_names,
+        up_axis or "y",
+    )
+
+
+def _by_position(argument: str, values: Array) -> Array:
+    """Something whose [i] is its i-th entry. A pandas column looks up its index instead, and a mapping its keys."""
+    if isinstance(values, Mapping | set | frozenset | str):
+        raise HarnessError(f"{argument} is a {type(values).__name__}. Pass a list or an array, one entry a shape.")
+    if hasattr(values, "to_numpy"):
+        values = values.to_numpy()
+        return values[:, 0] if values.shape[1:] == (1,) else values
+    return values if values is None or hasattr(values, "__getitem__") else list(values)
 
 
 def _array_items(split: str, points: Array, labels: Array | None, parts: Array | None) -> list[_Item]:
+    points, labels, parts = (
+        _by_position(f"{split}_{kind}", values)
+        for kind, values in (("points", points), ("labels", labels), ("parts", parts))
+    )
     if getattr(points, "ndim", 3) == 2:
         raise HarnessError(f"The {split} points are one cloud, of shape {tuple(points.shape)}. Pass a list of clouds.")
     for kind, values in (("labels", labels), ("parts", parts)):
@@ -87,6 +108,8 @@ def _array_items(split: str, points: Array, labels: Array | None, parts: Array |
 
 
 def _graph_items(split: str, graphs: Any) -> list[_Item]:
+    graphs = _by_position(split, graphs)
+
     def part_labels(graph: Any) -> np.ndarray | None:
         y = None if graph.y is None else _as_array(graph.y)
         return y if y is not None and y.size > 1 else None
@@ -125,7 +148,7 @@ def _class_name(label: int | str | None, class_names: Sequence[str] | None) -> s
         return str(label)
     if not 0 <= label < len(class_names):
         raise HarnessError(f"Label {label} has no entry among the {len(class_names)} class_names.")
-    return str(class_names[label])
+    return str(class_names[label] if isinstance(class_names, Mapping) else list(class_names)[label])
 
 
 def _assemble(
@@ -138,11 +161,11 @@ def _assemble(
     classes = sorted({item.label for item in train if item.label is not None})
     if test and kinds == {type(None)}:
         raise HarnessError("Test shapes need labels. For pretraining alone, pass only the training shapes.")
-    notes: tuple[str, ...] = ()
+    notes: tuple[Difference, ...] = ()
     if classes and not test:
         is_test = held_out([str(item.label) for item in train], [item.name for item in train])
         test = [item for item, chosen in zip(train, is_test, strict=True) if chosen]
-        train, notes = [item for item, chosen in zip(train, is_test, strict=True) if not chosen], (SPLIT_NOTE,)
+        train, notes = [item for item, chosen in zip(train, is_test, strict=True) if not chosen], (SEEDED_SPLIT,)
     labels: dict[int | str | None, int] = {label: index for index, label in enumerate(classes)}
 
     def read(item: _Item) -> Shape:
@@ -156,4 +179,6 @@ def _assemble(
                 yield untrained_class(item.name, _class_name(item.label, class_names))
 
     names = tuple(_class_name(label, class_names) for label in classes)
-    return uncached(own_name(name), Contents(shapes(train), shapes(test), len(train + test), names, None, notes))
+    return uncached(
+        own_name(name), Contents(shapes(train), shapes(test), len(train + test), names, None, notes, up_axis=up_axis)
+    )

@@ -15,8 +15,9 @@ from harness.data.formats.clouds import LABELS_ENDING, READERS, labels_file, rea
 from harness.data.parallel import read_files
 from harness.data.parts import PartCensus
 from harness.data.shapes import Contents, Problem, Shape, attempt, check_up_axis, prepared, untrained_class
-from harness.data.splitting import SPLIT_NOTE
+from harness.data.splitting import SEEDED_SPLIT
 from harness.data.walk import files_under
+from harness.differences import Difference
 from harness.errors import HarnessError
 
 NOTES = re.compile(r"(readme|licen[cs]e|notes?|changelog)\b[^/]*\.txt", re.IGNORECASE)
@@ -37,7 +38,8 @@ UNREAD_CLOUDS = (
 )
 
 
-def load_folder(folder: Path, up_axis: str = "y") -> Dataset:
+def load_folder(folder: Path, up_axis: str | None = None, columns: str | None = None) -> Dataset:
+    up_axis = up_axis or "y"
     check_up_axis(up_axis)
     endings = (*READERS, *UNREAD_CLOUDS, LABELS_ENDING)
     files = [file for file in files_under(folder) if file.lower().endswith(endings)]
@@ -59,15 +61,25 @@ def _read_folder(folder: Path, files: list[str], up_axis: str) -> Contents:
     read = partial(_read_shape, up_axis=up_axis)
     arrangement = arrange(clouds)
     if arrangement and not _has_task(folder, arrangement):
-        if SPLIT_NOTE not in arrangement.notes and arrangement.train:  # the user's own test shapes stay unseen
+        if SEEDED_SPLIT not in arrangement.differences and arrangement.train:  # the user's own test shapes stay unseen
             clouds = [file for file, _ in arrangement.train]
         arrangement = None
     if arrangement:
         contents = _labelled(folder, arrangement, read)
     else:
         contents = Contents(read_files(folder, [(file, None) for file in clouds], read), (), len(clouds))
-    skipped = (f"files of other formats were skipped ({len(unread):,}, such as {unread[0]})",) if unread else ()
-    return replace(contents, differences=contents.differences + skipped)
+    skipped = (
+        (
+            Difference(
+                "skipped",
+                str(len(unread)),
+                f"files of other formats were skipped ({len(unread):,}, such as {unread[0]})",
+            ),
+        )
+        if unread
+        else ()
+    )
+    return replace(contents, differences=contents.differences + skipped, up_axis=up_axis)
 
 
 def _has_task(folder: Path, arrangement: Arrangement) -> bool:
@@ -91,8 +103,9 @@ def _labelled(folder: Path, arrangement: Arrangement, read: partial[Shape]) -> C
     return Contents(
         chain(arrangement.misplaced, shapes(arrangement.train)),
         shapes(arrangement.test),
-        len(arrangement.train + arrangement.test),
+        len(arrangement.train + arrangement.val + arrangement.test),
         tuple(name or "object" for name in labels),
         category_parts=None,
-        differences=arrangement.notes,
+        val=shapes(arrangement.val),
+        differences=arrangement.differences,
     )

@@ -4,12 +4,15 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from harness.data.dataset import Dataset, Split
+from harness.data.overlap import shared_shapes, without
 from harness.data.parts import PartCensus
 from harness.data.shapes import Contents, Problem, Shape, refuse
+from harness.differences import Difference
 from harness.errors import HarnessError
 from harness.progress import progress
 
@@ -83,12 +86,12 @@ class _Spool:
 
 def pack(contents: Contents, folder: Path, source: str) -> None:
     census = PartCensus() if contents.category_parts is None else None
-    train, test = _Spool(folder, "train"), _Spool(folder, "test")
+    train, test, val = spools = [_Spool(folder, split) for split in ("train", "test", "val")]
     with progress(f"Converting {source}", contents.count) as advance:
-        train.fill(contents.train, census, advance)
-        test.fill(contents.test, census, advance)
-    if train.problems or test.problems:
-        raise refuse(source, train.problems + test.problems)
+        for spool, shapes in zip(spools, (contents.train, contents.test, contents.val), strict=True):
+            spool.fill(shapes, census, advance)
+    if problems := train.problems + test.problems + val.problems:
+        raise refuse(source, dict.fromkeys(problems))
     if not train.sizes:
         raise HarnessError(f"{source} has no training shapes.")
 
@@ -99,11 +102,13 @@ def pack(contents: Contents, folder: Path, source: str) -> None:
     sizes = np.array(train.sizes + test.sizes)
     width = int(min(sizes.max(), MAX_PADDING * sizes.mean()))
     if width < sizes.max():
-        differences += (f"the largest clouds ({(sizes > width).sum():,}) were thinned to {width:,} points",)
-    for spool in (train, test):
+        thinned = f"the largest clouds ({(sizes > width).sum():,}) were thinned to {width:,} points"
+        differences += (Difference("points", str(width), thinned),)
+    if contents.up_axis not in (None, "y"):
+        differences += (Difference("up_axis", contents.up_axis, f"read with {contents.up_axis} up"),)
+    for spool in spools:
         spool.finish(width, category_parts, census)
 
-    trained = dict(zip(train.digests, train.names, strict=True))
     identity = [train.hash.hexdigest(), test.hash.hexdigest(), width, contents.class_names, category_parts]
     summary = {
         "width": width,
@@ -111,44 +116,75 @@ def pack(contents: Contents, folder: Path, source: str) -> None:
         "class_names": contents.class_names,
         "category_parts": category_parts,
         "differences": differences,
-        "duplicates": [
-            (name, trained[key]) for key, name in zip(test.digests, test.names, strict=True) if key in trained
-        ],
+        "up_axis": contents.up_axis,
     }
+    if contents.up_axis:
+        summary |= _copies_to_drop(spools, [_mapped(folder, spool.stem.name, summary) for spool in spools], source)
+    else:  # a benchmark stays as the papers used it
+        trained = dict(zip(train.digests, train.names, strict=True))
+        pairs = [(name, trained[key]) for key, name in zip(test.digests, test.names, strict=True) if key in trained]
+        summary |= {"duplicates": pairs, "dropped": {"train": [], "val": []}}
     (folder / "dataset.json").write_text(json.dumps(summary))
+
+
+def _copies_to_drop(spools: list[_Spool], splits: list[Split], source: str) -> dict[str, Any]:
+    """A shape belongs to one split: test before validation, and validation before training."""
+    (train, test, val), pairs = range(3), []
+    dropped: dict[int, set[int]] = {train: set(), val: set()}
+    for lower, higher in ((train, test), (train, val), (val, test)):
+        for row, other in shared_shapes(splits[lower], splits[higher]):
+            dropped[lower].add(row)
+            pairs.append((spools[higher].names[other], spools[lower].names[row]))
+    labels = spools[train].labels
+    if emptied := set(labels) - {label for row, label in enumerate(labels) if row not in dropped[train]}:
+        copy = spools[train].names[labels.index(min(emptied))]
+        original = next(scored for scored, trained in pairs if trained == copy)
+        raise HarnessError(
+            f"In {source}, every training shape of {len(emptied):,} of the classes is also a scored shape, such as "
+            f"{copy} = {original}. Give training and test different shapes."
+        )
+    return {"duplicates": pairs, "dropped": {"train": sorted(dropped[train]), "val": sorted(dropped[val])}}
+
+
+def _mapped(folder: Path, split: str, summary: dict[str, Any]) -> Split:
+    with (folder / f"{split}.npz").open("rb") as file, np.load(file) as arrays:
+        labels, sizes, names = arrays["labels"], arrays["sizes"], arrays["names"]
+
+    def rows(kind: str) -> np.ndarray:
+        dtype, point_shape = ROWS[kind]
+        shape = (len(sizes), summary["width"], *point_shape)
+        return np.memmap(folder / f"{split}.{kind}", dtype, "r", shape=shape) if len(sizes) else np.empty(shape, dtype)
+
+    return Split(
+        rows("points"),
+        labels if summary["class_names"] else None,
+        rows("parts") if summary["category_parts"] else None,
+        sizes if (sizes < summary["width"]).any() else None,
+        names,
+    )
 
 
 def unpack(folder: Path, name: str) -> Dataset:
     summary = json.loads((folder / "dataset.json").read_text())
-    width, duplicates = summary["width"], tuple(map(tuple, summary["duplicates"]))
-
-    def rows(split: str, kind: str, count: int) -> np.ndarray:
-        dtype, point_shape = ROWS[kind]
-        shape = (count, width, *point_shape)
-        return np.memmap(folder / f"{split}.{kind}", dtype, "r", shape=shape) if count else np.empty(shape, dtype)
-
-    def split(split: str) -> Split:
-        with (folder / f"{split}.npz").open("rb") as file, np.load(file) as arrays:
-            labels, sizes, names = arrays["labels"], arrays["sizes"], arrays["names"]
-        return Split(
-            rows(split, "points", len(sizes)),
-            labels if summary["class_names"] else None,
-            rows(split, "parts", len(sizes)) if summary["category_parts"] else None,
-            sizes if (sizes < width).any() else None,
-            names,
-        )
-
-    differences = [f"{name}: {difference}" for difference in summary["differences"]]
+    train, test, val = (_mapped(folder, split, summary) for split in ("train", "test", "val"))
+    duplicates, dropped = tuple(map(tuple, summary["duplicates"])), summary["dropped"]
+    differences = summary["differences"]
     if duplicates:
-        example = "{} = {}".format(*duplicates[0])
-        differences.append(f"{name} repeats training shapes as {len(duplicates):,} of its test shapes ({example})")
-    return Dataset(
+        count = len(dropped["train"] + dropped["val"]) or len(duplicates)
+        what = "copies of scored shapes were dropped" if summary["up_axis"] else "test shapes are training shapes too"
+        differences.append(("repeats", str(count), "{} ({:,}, such as {} = {})".format(what, count, *duplicates[0])))
+    if dropped["val"]:
+        val = val.subset(np.delete(np.arange(len(val)), dropped["val"]))
+    dataset = Dataset(
         name,
-        split("train"),
-        split("test"),
+        train,
+        test,
         summary["fingerprint"],
         tuple(summary["class_names"]),
         tuple(map(tuple, summary["category_parts"])),
-        differences=tuple(differences),
+        differences=tuple(Difference(f"{name}.{key}", value, f"{name}: {text}") for key, value, text in differences),
         duplicates=duplicates,
+        validation=val if len(val) else None,
+        up_axis=summary["up_axis"],
     )
+    return without(dataset, dropped["train"])

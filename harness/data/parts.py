@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from harness.data.shapes import Shape
+from harness.differences import Difference
 
 MAX_PARTS_PER_CLASS = 256
 MAX_GUESSED_PARTS_PER_CLASS = 32  # with more values, a column without a name is an intensity or a colour
@@ -26,7 +27,7 @@ class PartCensus:
         if len(self.values[shape.label]) <= MAX_PARTS_PER_CLASS:
             self.values[shape.label].update(np.unique(shape.parts).tolist())
 
-    def verdict(self) -> tuple[bool, tuple[str, ...]]:
+    def verdict(self) -> tuple[bool, tuple[Difference, ...]]:
         """Whether the labels are parts, and what the user should be told."""
         most = max(map(len, self.values.values()), default=0)
         limit = MAX_PARTS_PER_CLASS if self.named else MAX_GUESSED_PARTS_PER_CLASS
@@ -37,8 +38,9 @@ class PartCensus:
         elif most < 2:
             reason = "no class has two parts"
         else:
-            return True, ("part labels were taken from an unnamed last column",) if self.guessed else ()
-        return False, (f"part labels were left out, as {reason}",) if self.named else ()
+            guess = Difference("parts", "guessed", "part labels were taken from an unnamed last column")
+            return True, (guess,) if self.guessed else ()
+        return False, (Difference("parts", "none", f"part labels were left out, as {reason}"),) if self.named else ()
 
     def category_parts(self) -> tuple[tuple[int, ...], ...]:
         """Each class gets its own run of ids, whether the files count within a class or across all of them."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from harness.differences import Difference
 from harness.errors import HarnessError, unknown
 
 MAX_POINTS = 50_000_000
@@ -49,7 +50,9 @@ class Contents:
     count: int
     class_names: tuple[str, ...] = ()
     category_parts: tuple[tuple[int, ...], ...] | None = ()  # None: number whatever parts the shapes have
-    differences: tuple[str, ...] = ()
+    differences: tuple[Difference, ...] = ()  # their keys and texts lack the dataset's name
+    val: Iterable[Shape | Problem] = ()
+    up_axis: str | None = None  # set for a user's own data alone
 
 
 def untrained_class(name: str, class_name: str) -> Problem:

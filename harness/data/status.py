@@ -34,8 +34,8 @@ def describe(dataset: Dataset) -> tuple[str, ...]:
     if dataset.category_parts:
         facts.append(f"{sum(map(len, dataset.category_parts)):,} parts")
     facts.append(f"up to {dataset.train.points.shape[1]:,} points a shape; fingerprint {dataset.fingerprint}")
-    repeats = (f"{test} is identical to the training shape {train}" for test, train in dataset.duplicates)
-    return (", ".join(facts), *dataset.differences, *repeats)
+    repeats = (f"{test} is the same shape as {train}" for test, train in dataset.duplicates)
+    return (", ".join(facts), *map(str, dataset.differences), *repeats)
 
 
 def _of_copy(copy: Copy, read: bool) -> Status:

@@ -33,7 +33,12 @@ def evaluation_job(
     settings = task.settings.model_dump(mode="json")
     # A change to a list of settings, such as the ways of few-shot, only chooses which tasks run.
     own_changes = {key: value for key, value in changes.items() if settings.get(key.rpartition(".")[2]) == value}
-    differences = [*start.differences, *dataset.differences, *task.differences, *describe_changes(own_changes)]
+    differences = [
+        *start.differences,
+        *map(str, dataset.differences),
+        *task.differences,
+        *describe_changes(own_changes),
+    ]
     timed = protocol.measures_pretraining
     job = start.model_copy(
         update={

@@ -142,7 +142,7 @@ def pretraining_origin(
     differences = preset_differences(preset)
     if subject.network not in (None, subject.backbone.defaults(preset)):
         differences.append("the backbone settings of an imported checkpoint")
-    differences += [*shapes.differences, *subject.method.departures(settings), *describe_changes(changes)]
+    differences += [*map(str, shapes.differences), *subject.method.departures(settings), *describe_changes(changes)]
     if isinstance(settings, TrainingSettings) and settings.batch_size > count:
         settings = settings.replace(batch_size=count)
         differences.append(f"one batch of all {count} pretraining shapes")

@@ -1,6 +1,5 @@
 """Chooses the preset, and loads each dataset of a run once."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import cast, get_args
 
@@ -55,10 +54,7 @@ class Sources:
             if isinstance(source, Path) or "/" in source:
                 raise HarnessError(f"There is no folder at {source}.")
             raise unknown("dataset", source, [*BENCHMARKS, *DEMO_DATASETS, "or the path of a folder"])
-        dataset, up = load_dataset(source, self.folder, self.request.up_axis), self.request.up_axis
-        if up == "y" or dataset.benchmark:
-            return dataset
-        return replace(dataset, differences=(*dataset.differences, f"{dataset.name}: read with {up} up"))
+        return load_dataset(source, self.folder, self.request.up_axis)
 
     def load(self, source: Source) -> Dataset:
         if isinstance(source, Dataset):

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import trimesh
@@ -27,6 +28,17 @@ def test_labels_are_numbered_and_split():
     assert (dataset.class_names, dataset.test.labels.tolist(), len(dataset.train)) == (("2", "10"), [1, 0], 8)
 
 
+@pytest.mark.parametrize("index", [[3, 1, 0, 2], [7, 7, 9, 20], list("abcd")])
+def test_columns_of_a_frame_are_paired_by_position(index):
+    points = list(clouds(4))
+    labels, parts = [0, 1, 1, 0], [(each[:, 0] > 0) * 1 for each in points]
+    frame = pd.DataFrame({"cloud": points, "label": labels, "parts": parts}, index)
+    names = pd.Series(["cup", "mug"], [1, 0])
+    expected = from_arrays(points, labels, train_parts=parts, class_names=["cup", "mug"]).fingerprint
+    assert from_arrays(frame.cloud, frame.label, train_parts=frame.parts, class_names=names).fingerprint == expected
+    assert from_arrays(frame[["cloud"]], frame[["label"]], train_parts=parts, class_names=names).fingerprint == expected
+
+
 def test_parts():
     dataset = from_arrays(clouds(5), train_parts=clouds(5)[..., 0] > 0)
     assert (dataset.category_parts, dataset.test.parts.shape) == (((0, 1),), (1, 32))
@@ -37,6 +49,9 @@ def test_parts():
     [
         ((cloud(),), "one cloud"),
         (([],), "no training shapes"),
+        (({1: cloud(), 0: cloud(1)}, [0, 1]), "is a dict"),
+        ((clouds(2), {1: 0, 0: 1}), "is a dict"),
+        ((clouds(2), [0, 1], clouds(2), [0, 1]), "is also a scored shape"),
         ((clouds(2), [0]), "1 entries for 2 clouds"),
         ((clouds(2), [0.5, 1]), "whole number"),
         ((clouds(2), [0, 1], clouds(2)), "Label every shape"),

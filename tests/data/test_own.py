@@ -1,10 +1,9 @@
-import shutil
-
 import numpy as np
 import pytest
 
 from harness.data import parallel
 from harness.data.catalog import load_dataset
+from harness.data.splitting import for_validation
 from harness.errors import HarnessError
 from tests.data.builders import cloud, in_order, new, unit_sphere, write_cloud, write_folder
 
@@ -40,14 +39,41 @@ def test_split_folders(tmp_path, pattern):
 def test_class_folders_get_a_stratified_split(tmp_path):
     dataset = load(write_folder(tmp_path, *(f"a/{i}.npy" for i in range(10)), *(f"b/{i}.npy" for i in range(5))))
     assert (np.bincount(dataset.train.labels).tolist(), np.bincount(dataset.test.labels).tolist()) == ([8, 4], [2, 1])
-    assert "seeded 20%" in dataset.differences[0]
+    assert "seeded 20%" in dataset.differences[0].text
 
 
-@pytest.mark.parametrize(("splits", "sizes"), [(("train", "val", "test"), (4, 2)), (("Train", "Val"), (2, 2))])
-def test_validation_folders(tmp_path, splits, sizes):
-    dataset = load(write_folder(tmp_path, *(f"{split}/{name}/0.npy" for split in splits for name in "ab")))
-    assert (len(dataset.train), len(dataset.test)) == sizes
-    assert "validation" in dataset.differences[0]
+def test_a_validation_folder_is_never_trained_on(tmp_path):
+    dataset = load(
+        write_folder(tmp_path, *(f"{split}/{name}/0.npy" for split in ("train", "val", "test") for name in "ab"))
+    )
+    assert dataset.train.names.tolist() == ["train/a/0.npy", "train/b/0.npy"]
+    assert for_validation(dataset).test.names.tolist() == ["val/a/0.npy", "val/b/0.npy"]
+
+
+def test_a_validation_folder_stands_in_for_a_missing_test_folder(tmp_path):
+    dataset = load(write_folder(tmp_path, *(f"{split}/{name}/0.npy" for split in ("Train", "Val") for name in "ab")))
+    assert (dataset.test.names.tolist(), dataset.validation) == (["Val/a/0.npy", "Val/b/0.npy"], None)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "pcd/{name}/{split}/{index}.npy",
+        "a/b/{split}/{name}/{index}.npy",
+        "{split}_data/{name}/{index}.npy",
+        "{name}/{split}Set/{index}.npy",
+        "kitchen-{split}/{name}/{index}.npy",
+    ],
+)
+def test_split_folders_are_found_at_any_depth_and_under_longer_names(tmp_path, pattern):
+    dataset = load(labelled_folder(tmp_path, pattern))
+    assert (dataset.class_names, len(dataset.train), len(dataset.test)) == (("cup", "mug"), 4, 4)
+    assert all("train" in name for name in dataset.train.names)
+
+
+def test_a_class_may_have_test_in_its_name(tmp_path):
+    files = (f"{name}/{index}.npy" for name in ("test_tube", "contest", "valve") for index in range(3))
+    assert load(write_folder(tmp_path, *files)).class_names == ("contest", "test_tube", "valve")
 
 
 @pytest.mark.parametrize(
@@ -59,6 +85,9 @@ def test_validation_folders(tmp_path, splits, sizes):
         (["only/a.npy", "only/b.npy", "only/c.npy"], 3),
         (["train/a.npy", "train/b.npy", "test/c.npy"], 2),
         (["train/a.npy", "train/b.npy"], 2),
+        (["train_data/a.npy", "train_data/b.npy", "test_data/c.npy"], 2),
+        (["a.npy", "x/b.npy", "x/y/test/c.npy"], 2),
+        (["x/a.npy", "x/b.npy", "x/y/test/c.npy"], 2),
     ],
 )
 def test_unlabelled_folders(tmp_path, files, count):
@@ -91,11 +120,13 @@ def test_one_error_names_every_bad_file(tmp_path):
     assert all(expected[file] in reason for file, reason in reasons.items())
 
 
-def test_identical_shapes_in_train_and_test_are_reported(tmp_path):
-    shutil.copy(labelled_folder(tmp_path) / "mug/train/1.npy", tmp_path / "cup/test/copy.npy")
+def test_the_training_copy_of_a_test_shape_is_dropped(tmp_path):
+    clean = load(labelled_folder(tmp_path))
+    write_cloud(tmp_path / "cup/train/copy.xyz", np.load(tmp_path / "mug/test/1.npy")[::-1])
     dataset = load(tmp_path)
-    assert dataset.duplicates == (("cup/test/copy.npy", "mug/train/1.npy"),)
-    assert "1 of its test shapes" in dataset.differences[0]
+    assert dataset.duplicates == (("mug/test/1.npy", "cup/train/copy.xyz"),)
+    assert dataset.differences[0].fact == f"{tmp_path.name}.repeats=1"
+    np.testing.assert_array_equal(dataset.train.points, clean.train.points)
 
 
 def test_one_huge_cloud_does_not_widen_the_small_ones(tmp_path):
@@ -122,7 +153,7 @@ def test_other_formats_are_not_skipped_in_silence(tmp_path):
     (tmp_path / "scan.las").touch()
     with pytest.raises(HarnessError, match=r"\.npy, .*scan\.las"):
         load(tmp_path)
-    assert "scan.las" in load(write_folder(tmp_path, "a.npy")).differences[0]
+    assert "scan.las" in load(write_folder(tmp_path, "a.npy")).differences[0].text
 
 
 def test_a_loop_of_links_is_walked_once(tmp_path):
@@ -153,7 +184,7 @@ def test_parts_are_numbered_across_classes_and_follow_their_points(tmp_path, sty
     np.testing.assert_array_equal(
         dataset.test.parts, 2 * dataset.test.labels[:, None] + (dataset.test.points[..., 0] > 0)
     )
-    assert any("unnamed last column" in phrase for phrase in dataset.differences) == (style == "column")
+    assert any("unnamed last column" in phrase.text for phrase in dataset.differences) == (style == "column")
 
 
 def test_parts_need_no_class_folders(tmp_path):
@@ -165,7 +196,7 @@ def test_missing_part_labels_are_reported_and_miscounted_ones_refused(tmp_path):
     (write_parts(tmp_path, "seg") / "cup/test/1.seg").unlink()
     dataset = load(tmp_path)
     assert (dataset.train.parts, dataset.category_parts) == (None, ())
-    assert "cup/test/1.pts" in dataset.differences[0]
+    assert "cup/test/1.pts" in dataset.differences[0].text
     (tmp_path / "cup/test/1.seg").write_text("1\n2\n")
     with pytest.raises(HarnessError, match="32 points but 2 part labels"):
         load(tmp_path)

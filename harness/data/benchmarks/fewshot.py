@@ -9,6 +9,7 @@ from harness.data.cache import cached
 from harness.data.dataset import Dataset
 from harness.data.formats.pickles import load_pickle
 from harness.data.shapes import Contents
+from harness.differences import Difference
 from harness.errors import HarnessError
 
 FOLDER_NAME = "ModelNetFewshot"
@@ -47,7 +48,8 @@ def load_fold(folder: Path, way: int, shot: int, fold: int) -> Dataset:
     path = _setting_folder(folder, way, shot) / f"{fold}.pkl"
     dataset = cached("modelnet40", path, "fold", [str(path)], lambda: _read_fold(path, way, shot))
     points = dataset.train.points.shape[1]
-    thinner = (f"the few-shot folds have {points:,} points a shape, not {POINTS:,}",) if points != POINTS else ()
+    text = f"the few-shot folds have {points:,} points a shape, not {POINTS:,}"
+    thinner = (Difference("modelnet40.points", str(points), text),) if points != POINTS else ()
     return replace(dataset, benchmark="modelnet40", differences=thinner + dataset.differences)
 
 

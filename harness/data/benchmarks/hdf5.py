@@ -27,7 +27,12 @@ def shards(folder: Path, *splits: str) -> list[str]:
 
 
 def read_shards(
-    folder: Path, train: list[str], test: list[str], class_names: tuple[str, ...], category_parts: CategoryParts = ()
+    folder: Path,
+    train: list[str],
+    test: list[str],
+    class_names: tuple[str, ...],
+    category_parts: CategoryParts = (),
+    val: Sequence[str] = (),
 ) -> Contents:
     import h5py
 
@@ -42,7 +47,7 @@ def read_shards(
     if problems:
         raise refuse(str(folder), problems)
 
-    def shapes(names: list[str]) -> Iterator[Shape | Problem]:
+    def shapes(names: Sequence[str]) -> Iterator[Shape | Problem]:
         for name in names:
             try:
                 with h5py.File(folder / name, "r", locking=False) as shard:
@@ -50,7 +55,7 @@ def read_shards(
             except OSError as error:
                 yield Problem(name, f"is damaged; get it again ({error})")
 
-    return Contents(shapes(train), shapes(test), count, class_names, category_parts)
+    return Contents(shapes(train), shapes(test), count, class_names, category_parts, val=shapes(val))
 
 
 def _count(shard: Any, keys: Sequence[str]) -> int:

@@ -24,7 +24,7 @@ class Layout:
     shapes: tuple[int, int]  # training and test
     classes: int
     points: int | None = None  # where every shape has as many
-    caveat: str = ""  # why even a complete copy is not what the papers used
+    release: tuple[str, str] | None = None  # its name and a phrase, where even a complete copy is not the papers'
 
 
 def words(path: Path) -> list[str]:

@@ -114,7 +114,7 @@ LAYOUTS = (
         shapes=(9843, 2468),
         classes=len(CLASSES),
         points=10000,
-        caveat="is the normal_resampled release, not the HDF5 one",
+        release=("normal_resampled", "is the normal_resampled release, not the HDF5 one"),
     ),
     Layout(
         "modelnet40",
@@ -126,7 +126,7 @@ LAYOUTS = (
         shapes=(9843, 2468),
         classes=len(CLASSES),
         points=8192,
-        caveat="is a .dat cache of the normal_resampled release, not the HDF5 one",
+        release=("normal_resampled", "is a .dat cache of the normal_resampled release, not the HDF5 one"),
     ),
     Layout(
         "modelnet40",
@@ -137,6 +137,6 @@ LAYOUTS = (
         lambda folder: _read_class_folders(folder, _mesh_files(folder), _read_mesh),
         shapes=(9843, 2468),
         classes=len(CLASSES),
-        caveat="is sampled from the raw meshes, not the HDF5 release",
+        release=("meshes", "is sampled from the raw meshes, not the HDF5 release"),
     ),
 )

@@ -10,8 +10,9 @@ import numpy as np
 from harness.data.benchmarks import fewshot, modelnet, scanobjectnn, shapenet55, shapenetpart
 from harness.data.benchmarks.layout import Layout
 from harness.data.cache import cached
-from harness.data.dataset import Dataset
+from harness.data.dataset import Dataset, Split
 from harness.data.walk import entries
+from harness.differences import Difference
 from harness.errors import HarnessError
 
 # Where several layouts of one benchmark are present, the first is read.
@@ -19,6 +20,7 @@ LAYOUTS = (*modelnet.LAYOUTS, *scanobjectnn.LAYOUTS, *shapenetpart.LAYOUTS, *sha
 FAMILY_NAME = re.compile(r"modelnet|shapenet(?!_pc$)|scanobject|h5_files|hdf5_data|main_split", re.IGNORECASE)
 GENERIC_NAMES = ("data", "dataset", "datasets", "raw")
 MAX_DEPTH = 4
+MOST_UNEVENNESS = 0.3  # farthest-point sampling gives about 0.1, and independent draws 0.5
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,9 @@ class Copy:
         layout, name = self.layout, self.layout.benchmark
         reading = f"{name} {layout.title}"
         dataset = cached(name, self.folder, reading, layout.files(self.folder), lambda: layout.read(self.folder))
-        differences = tuple(f"{name} {phrase}" for phrase in _departures(dataset, layout))
+        differences = tuple(
+            Difference(f"{name}.{key}", value, f"{name} {text}") for key, value, text in _departures(dataset, layout)
+        )
         return replace(dataset, benchmark=name, differences=differences + dataset.differences)
 
 
@@ -73,19 +77,43 @@ def copy_at(folder: Path) -> Copy | None:
     return copy
 
 
-def _departures(dataset: Dataset, official: Layout) -> Iterator[str]:
-    if official.caveat:
-        yield official.caveat
+def _departures(dataset: Dataset, official: Layout) -> Iterator[tuple[str, str, str]]:
+    """The key, value and text of each."""
+    if official.release:
+        yield "release", *official.release
     shapes = (len(dataset.train), len(dataset.test))
     if shapes != official.shapes:
-        yield "has {:,} training and {:,} test shapes, not {:,} and {:,}".format(*shapes, *official.shapes)
+        yield (
+            "shapes",
+            "{}/{}".format(*shapes),
+            "has {:,} training and {:,} test shapes, not {:,} and {:,}".format(*shapes, *official.shapes),
+        )
     assert dataset.train.labels is not None
     if (classes := len(np.unique(dataset.train.labels))) != official.classes:
-        yield f"has training shapes in {classes} of {official.classes} classes"
+        yield "classes", str(classes), f"has training shapes in {classes} of {official.classes} classes"
     most = dataset.train.points.shape[1]
     fewest = min(
         (split.sizes.min() for split in (dataset.train, dataset.test) if split.sizes is not None), default=most
     )
     if official.points and (fewest, most) != (official.points, official.points):
         counts = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
-        yield f"has {counts} points a shape, not {official.points:,}"
+        yield (
+            "points",
+            counts.replace(",", "").replace(" to ", "-"),
+            f"has {counts} points a shape, not {official.points:,}",
+        )
+    if official.benchmark == "modelnet40" and _unevenness(dataset.train) > MOST_UNEVENNESS:
+        yield "spacing", "uneven", "has unevenly spread points, unlike the HDF5 release"
+    if official.benchmark == "shapenetpart" and shapes == official.shapes and not dataset.duplicates:
+        # Where each copy of a shape has its own draw of points, only the official lists show this.
+        yield "repeats", "26", "has 26 test shapes among its training shapes, by its official lists"
+
+
+def _unevenness(split: Split) -> float:
+    """How much the distance to the nearest neighbour varies, over its mean, among the first points of a few shapes."""
+    ratios = []
+    for cloud in split.points[:: len(split) // 8 + 1, :1024]:
+        squares = sum(np.square(axis[:, None] - axis) for axis in cloud.T)
+        nearest = np.sqrt(np.where(np.eye(len(cloud), dtype=bool), np.inf, squares).min(axis=1))
+        ratios.append(nearest.std() / max(nearest.mean(), 1e-12))
+    return float(np.median(ratios))

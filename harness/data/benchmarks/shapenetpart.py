@@ -12,6 +12,7 @@ from harness.data.formats.clouds import read_cloud
 from harness.data.parallel import Entry, read_files
 from harness.data.shapes import Contents, Shape, normalised
 from harness.data.walk import entries, files_under
+from harness.differences import Difference
 from harness.errors import HarnessError
 
 CATEGORIES = (  # name, synset, parts
@@ -46,7 +47,9 @@ def _holds_shards(folder: Path) -> bool:
 
 
 def _read_shards(folder: Path) -> Contents:
-    return read_shards(folder, shards(folder, "train", "val"), shards(folder, "test"), CLASSES, PARTS)
+    return read_shards(
+        folder, shards(folder, "train", "val"), shards(folder, "test"), CLASSES, PARTS, shards(folder, "val")
+    )
 
 
 def _clouds(folder: Path, inside: str, ending: str) -> list[tuple[str, str, int]]:
@@ -91,7 +94,12 @@ def _read_pts(path: Path) -> Shape:
 
 
 def _file_layout(
-    title: str, name: str, inside: str, ending: str, read: Callable[[Path], Shape], caveat: str = ""
+    title: str,
+    name: str,
+    inside: str,
+    ending: str,
+    read: Callable[[Path], Shape],
+    release: tuple[str, str] | None = None,
 ) -> Layout:
     def is_in(folder: Path) -> bool:
         is_marked = (folder / LISTS).is_dir() or (folder / "synsetoffset2category.txt").is_file()
@@ -101,16 +109,23 @@ def _file_layout(
         return [f"{place}/{file}" for place in (LISTS, *SYNSETS) for file in files_under(folder / place)]
 
     def read_all(folder: Path) -> Contents:
-        clouds, lists = _clouds(folder, inside, ending), (_listed(folder, "train", "val"), _listed(folder, "test"))
+        clouds, lists = (
+            _clouds(folder, inside, ending),
+            [_listed(folder, *splits) for splits in (("train", "val"), ("test",), ("val",))],
+        )
         if not lists[0]:
             raise HarnessError(f"{folder / LISTS} lists no training shapes. Restore it from the dataset's archive.")
         splits: list[list[Entry]] = [[(file, label) for model, file, label in clouds if model in ids] for ids in lists]
         absent = (lists[0] | lists[1]) - {model for model, _, _ in clouds}
-        notes = (f"no file was found for {len(absent):,} of the listed shapes",) if absent else ()
-        train, test = (read_files(folder, split, read) for split in splits)
-        return Contents(train, test, sum(map(len, splits)), CLASSES, PARTS, notes)
+        notes = (
+            (Difference("absent", str(len(absent)), f"no file was found for {len(absent):,} of the listed shapes"),)
+            if absent
+            else ()
+        )
+        train, test, val = (read_files(folder, split, read) for split in splits)
+        return Contents(train, test, sum(map(len, splits)), CLASSES, PARTS, notes, val)
 
-    return Layout("shapenetpart", title, name, is_in, files, read_all, (13998, 2874), len(CLASSES), caveat=caveat)
+    return Layout("shapenetpart", title, name, is_in, files, read_all, (13998, 2874), len(CLASSES), release=release)
 
 
 LAYOUTS = (
@@ -121,7 +136,7 @@ LAYOUTS = (
         "/points",
         ".pts",
         _read_pts,
-        caveat="is the .pts and .seg release, not the text one",
+        release=("pts", "is the .pts and .seg release, not the text one"),
     ),
     Layout(
         "shapenetpart",
@@ -133,6 +148,6 @@ LAYOUTS = (
         shapes=(14007, 2874),
         classes=len(CLASSES),
         points=2048,
-        caveat="is the HDF5 release, with fixed points, not the text one",
+        release=("hdf5", "is the HDF5 release, with fixed points, not the text one"),
     ),
 )

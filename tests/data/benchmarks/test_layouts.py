@@ -19,7 +19,7 @@ def test_a_layout_is_found_by_name_and_by_path_and_left_untouched(tmp_path, layo
     assert (by_name.name, by_name.benchmark, len(by_name.train), len(by_name.test)) == (name, name, 4, 2)
     assert (by_path.benchmark, by_path.fingerprint) == (name, by_name.fingerprint)
     assert (by_name.train.points.dtype, by_name.train.labels.dtype) == (np.float32, np.int64)
-    assert any("has 4 training and 2 test shapes, not" in phrase for phrase in by_name.differences)
+    assert any("has 4 training and 2 test shapes, not" in phrase.text for phrase in by_name.differences)
     assert sorted(tmp_path.rglob("*")) == before
 
 
@@ -27,7 +27,7 @@ def test_hdf5_keeps_its_coordinates_and_order(tmp_path):
     dataset = load(tmp_path, "modelnet-hdf5")
     np.testing.assert_array_equal(dataset.train.points, clouds(4))
     assert [dataset.class_names[label] for label in dataset.test.labels] == ["chair", "flower_pot"]
-    assert "modelnet40 has 32 points a shape, not 2,048" in dataset.differences
+    assert "modelnet40 has 32 points a shape, not 2,048" in map(str, dataset.differences)
     assert dataset.train.sizes is None
 
 
@@ -43,7 +43,7 @@ def test_resampled_modelnet_is_normalised_in_list_order(tmp_path, layout):
     dataset = load(tmp_path, layout)
     np.testing.assert_allclose(dataset.train.points[1], unit_sphere(cloud(1, columns=6)), atol=1e-5)
     assert dataset.train.labels.tolist() == [8, 15, 8, 15]
-    assert "normal_resampled" in dataset.differences[0]
+    assert dataset.differences[0].fact == "modelnet40.release=normal_resampled"
 
 
 def test_modelnet_meshes_are_turned_from_z_up(tmp_path):
