@@ -84,8 +84,8 @@ class TrainingSettings(Settings):
     final_lr: NonNegativeFloat = 1e-6
     warmup: Fraction = 0.0
     """The share of the epochs over which the rate rises."""
-    cosine: Literal["after-warmup", "whole-run"] = "after-warmup"
-    """The span of the cosine. timm's is the whole run, with the warm-up in place of its start."""
+    cosine: Literal["after-warmup", "whole-run", "one-epoch-more"] = "after-warmup"
+    """The span of the cosine. timm's is the whole run or one epoch more, with the warm-up in place of its start."""
     schedule_offset: int = 0
     """Epochs by which the schedule runs ahead."""
     weight_decay: NonNegativeFloat = 0.05
@@ -96,9 +96,11 @@ class TrainingSettings(Settings):
 
     def rate_at_stage(self, stage: int, stages: int) -> float:
         warmup = round(self.warmup * stages)
-        rise, start, span = (
-            (warmup, 0, stages - 1) if self.cosine == "whole-run" else (warmup - 1, warmup, stages - warmup)
-        )
+        rise, start, span = {
+            "after-warmup": (warmup - 1, warmup, stages - warmup),
+            "whole-run": (warmup, 0, stages - 1),
+            "one-epoch-more": (warmup, 0, stages),
+        }[self.cosine]
         if stage < warmup:
             return self.start_lr + (self.lr - self.start_lr) * stage / max(1, rise)
         cosine = math.cos(math.pi * (stage - start) / max(1, span))

@@ -20,9 +20,9 @@ class MaeSettings(TrainingSettings):
     decoder_depth: PositiveInt = 4
 
 
-def timm_schedule(epochs: int) -> dict[str, Any]:
-    """The released loop runs one epoch more than it is asked for, and steps the rate one epoch late."""
-    return {"epochs": epochs + 1, "warmup": 10 / (epochs + 1), "cosine": "whole-run", "schedule_offset": -1}
+def timm_schedule(epochs: int, cosine: str = "whole-run") -> dict[str, Any]:
+    """The released loops step the rate one epoch late. All but segmentation's run one epoch more than they say."""
+    return {"epochs": epochs, "warmup": 10 / epochs, "cosine": cosine, "schedule_offset": -1}
 
 
 def initialise(module: nn.Module, draw: Callable[[Tensor], Tensor]) -> None:
@@ -54,7 +54,7 @@ class PointMAE(Method):
 
     @classmethod
     def defaults(cls, preset: Preset, backbone: str) -> MaeSettings:
-        paper = MaeSettings(batch_size=128, decay_vectors=False, **timm_schedule(300))
+        paper = MaeSettings(batch_size=128, decay_vectors=False, **timm_schedule(301))
         return {
             "paper": paper,
             "small": paper.replace(epochs=50, batch_size=64, decoder_depth=2),
@@ -64,7 +64,7 @@ class PointMAE(Method):
     @classmethod
     def backbone_changes(cls, preset: Preset, backbone: str) -> dict[str, Any]:
         drop_path = 0.1 if preset == "paper" else 0
-        return {"patch_bias": True, "qkv_bias": False, "random_start": False, "drop_path": drop_path}
+        return {"patch_bias": True, "qkv_bias": False, "drop_path": drop_path}
 
     @classmethod
     def departures(cls, settings: MaeSettings) -> list[str]:
@@ -77,22 +77,21 @@ class PointMAE(Method):
         recipe = recipe.replace(normalise=False, rotate=False, scale_per_cloud=True)
         if purpose == "segmentation":
             network |= {"segmenter": "concatenate", "interpolation_eps": 1e-8}
-            return recipe.replace(**timm_schedule(300), scale_per_axis=False, shift=0.1, backbone=network)
+            schedule = timm_schedule(300, cosine="one-epoch-more")
+            return recipe.replace(**schedule, scale_per_axis=False, shift=0.1, backbone=network)
         return recipe.replace(
-            **timm_schedule(150 if purpose == "few-shot" else 300),
+            **timm_schedule(151 if purpose == "few-shot" else 301),
             lr=5e-4,
             sampling="farthest-from-first",
             oversample=1200 / 1024,
             scale=(2 / 3, 3 / 2),
             shift=0.2,
             augmented_votes=True,
-            backbone=network | {"class_token": True},
+            backbone=network | {"class_token": True, "random_start": False},
         )
 
     def inputs(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
-        # Shuffled, as the first point starts the patches.
-        drawn = augment.random_indices(clouds, self.backbone.settings.points, shuffled=True)
-        points = augment.normalise(gather(clouds, drawn))
+        points = augment.normalise(augment.sample_shuffled(clouds, self.backbone.settings.points))
         points = augment.shift(augment.scale_axes(points, 2 / 3, 3 / 2), 0.2)
         # Attention ignores order, so shuffling each cloud's patches and hiding the last ones is a random mask.
         centres = self.backbone.centres(points)

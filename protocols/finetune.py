@@ -57,7 +57,7 @@ class Finetune(Finetuning):
         predictions, recipe, count = [], model.recipe, trial.task.settings.votes
         for batch in test.in_order(evaluation_batch_size(recipe, trial.engine)):
             if recipe.augmented_votes:
-                votes = [model.logits(recipe.for_training(batch.points)) for _ in range(count)]
+                votes = [model.logits(recipe.for_training(batch.points, voting=True)) for _ in range(count)]
             else:
                 points = recipe.for_testing(batch.points)
                 votes = [model.logits(points).softmax(1) for _ in range(count)]

@@ -57,9 +57,17 @@ class Recipe(TrainingSettings, View):
     backbone: dict[str, Any] = {}  # noqa: RUF012  pydantic copies defaults
     """Changes to backbone settings that keep its weights' shapes, as JSON."""
 
-    def for_training(self, clouds: Tensor) -> Tensor:
+    def for_training(self, clouds: Tensor, voting: bool = False) -> Tensor:
         drawn = max(self.points, min(clouds.shape[1], round(self.points * self.oversample)))
-        clouds = augment.sample_random(self.sample(clouds, drawn), self.points)
+        if self.sampling != "farthest-from-first":
+            return self.augmented(augment.sample_random(self.sample(clouds, drawn), self.points))
+        # Point-MAE starts its samples and its patches at the first point, and varies that point by shuffling:
+        # the stored cloud in training, and the sample in training and in votes.
+        clouds = augment.sample_farthest(clouds, drawn, random_start=not voting)
+        return self.augmented(augment.sample_shuffled(clouds, self.points))
+
+    def augmented(self, clouds: Tensor) -> Tensor:
+        """Moves the points and keeps their order."""
         clouds = augment.scale_axes(clouds, *self.scale, self.scale_per_cloud, self.scale_per_axis)
         if self.shift:
             clouds = augment.shift(clouds, self.shift)

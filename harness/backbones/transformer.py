@@ -25,7 +25,7 @@ class TransformerSettings(BackboneSettings):
     """Patches a cloud. Scans and segmentation double it along with the points."""
     group_size: PositiveInt = 32
     random_start: bool = True
-    """Whether the first patch centre is drawn at random, in evaluation too."""
+    """Whether the first patch centre is drawn at random, in evaluation too. Fine-tuning recipes set their own."""
     patch_width: PositiveInt = 128
     """Of the patch embedding's first layer. The next two are twice and four times as wide."""
     patch_bias: bool = False
@@ -90,7 +90,7 @@ class PointTransformer(Backbone):
     @classmethod
     def recipe(cls, settings: TransformerSettings, purpose: Purpose, benchmark: str | None, preset: Preset) -> Recipe:
         """Point-JEPA's released recipes."""
-        network = {"dropout": 0.0, "attention_dropout": 0.0, "drop_path": 0.2}
+        network = {"dropout": 0.0, "attention_dropout": 0.0, "drop_path": 0.2, "random_start": True}
         recipe = Recipe(
             points=settings.points,
             sampling="farthest",

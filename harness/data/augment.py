@@ -29,6 +29,11 @@ def sample_random(points: Tensor, count: int) -> Tensor:
     return points if count == points.shape[1] else gather(points, random_indices(points, count))
 
 
+def sample_shuffled(points: Tensor, count: int) -> Tensor:
+    """A random sample in random order."""
+    return gather(points, random_indices(points, count, shuffled=True))
+
+
 def sample_farthest(points: Tensor, count: int, random_start: bool = True) -> Tensor:
     if count >= points.shape[1]:
         return sample_random(points, count)

@@ -28,9 +28,6 @@ class Supervised(Objective):
     def logits(self, *inputs: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def view(self, clouds: Tensor) -> Tensor:
-        return self.recipe.for_training(clouds) if self.training else self.recipe.for_testing(clouds)
-
     def before_epoch(self, epoch: int) -> None:
         for parameter in self.tuned_backbone.freezable_parameters():
             parameter.requires_grad_(epoch >= round(self.recipe.frozen * self.recipe.epochs))
@@ -54,7 +51,8 @@ class Classification(Supervised):
 
     def prepare(self, batch: Batch) -> tuple[Tensor, ...]:
         assert batch.labels is not None
-        return self.view(batch.points), batch.labels
+        view = self.recipe.for_training if self.training else self.recipe.for_testing
+        return view(batch.points), batch.labels
 
     def logits(self, *inputs: Tensor) -> Tensor:
         return self.head(self.backbone(*inputs))
@@ -78,7 +76,8 @@ class Segmentation(Supervised):
             drawn = torch.randint(2**40, (len(points), self.recipe.points), device=points.device) % sizes
             points, parts = gather(points, drawn), parts.gather(1, drawn)
         category = batch.labels[:, None] == torch.arange(self.categories, device=points.device)
-        return self.view(points), category.to(points.dtype), parts
+        view = self.recipe.augmented if self.training else self.recipe.for_testing  # neither reorders these points
+        return view(points), category.to(points.dtype), parts
 
     def logits(self, *inputs: Tensor) -> Tensor:
         return self.segmenter(*inputs)

@@ -21,7 +21,7 @@ from tests.checkpoints.files import (
     without,
 )
 from tests.known_answers.cases import Case
-from tests.known_answers.test_convolutional import SEGMENTER
+from tests.known_answers.renames import DGCNN_SEGMENTER
 
 ALONE = "encoder alone, as STRL converts it"
 CLASSIFIER_HEAD = ("linear", "bn6", "bn7")
@@ -131,7 +131,7 @@ def test_occo_pools_by_the_maximum_alone(tmp_path):
 def test_segmentation_trunks_give_the_recorded_logits_under_the_recorded_head(tmp_path, wrap, layout, labelled):
     weights = loaded(tmp_path, wrap(official("dgcnn-partseg")), layout, labelled).weights({})
     backbone = weights.build(**weights.backbone.recipe(weights.settings, "segmentation", None, "paper").backbone)
-    case = Case("dgcnn-partseg", renames=SEGMENTER, prefix="small_")
+    case = Case("dgcnn-partseg", renames=DGCNN_SEGMENTER, prefix="small_")
     model = case.load_into(torch.nn.ModuleDict({"segmenter": backbone.segmenter(16, 50)})).eval()
     for tensor in backbone.state_dict().values():
         tensor.zero_()

@@ -29,6 +29,11 @@ class Case:
         tensor = torch.from_numpy(self.arrays[self.prefix + name])
         return tensor.to(self.dtype) if tensor.is_floating_point() else tensor.long()
 
+    def seed_key(self, key):
+        """A fine-tuned backbone's tensors are generated from their names in the pretraining checkpoint."""
+        prefixes = self.description.get("seed_prefixes", {})
+        return next((prefixes[old] + key.removeprefix(old) for old in prefixes if key.startswith(old)), key)
+
     def official_state(self):
         state = {}
         for key, shape in self.description["keys"].items():
@@ -37,7 +42,7 @@ class Case:
             elif key in self.description["zero_keys"]:
                 state[key] = torch.zeros(shape, dtype=torch.float32 if key.endswith("initted") else torch.long)
             else:
-                state[key] = torch.from_numpy(_generated(key, shape).astype(np.float32))
+                state[key] = torch.from_numpy(_generated(self.seed_key(key), shape).astype(np.float32))
         return state
 
     @cached_property
@@ -91,8 +96,12 @@ class Case:
             self.check("train_logits", model.logits(self["points"]))
 
 
+def normal_draws(key, shape):
+    return np.random.RandomState(zlib.crc32(key.encode())).standard_normal(shape)
+
+
 def _generated(key, shape):
-    draws = np.random.RandomState(zlib.crc32(key.encode())).standard_normal(shape)
+    draws = normal_draws(key, shape)
     if len(shape) > 1 and key.endswith("weight"):
         return draws / np.sqrt(np.prod(shape[1:]))
     if len(shape) == 1 and key.endswith(".weight"):
@@ -105,7 +114,3 @@ def without_dropout(model):
         if isinstance(module, torch.nn.Dropout):
             module.p = 0
     return model
-
-
-def dense(linear, norm, ours):
-    return [(f"^{linear}\\.", f"{ours}.linear."), (f"^{norm}\\.", f"{ours}.norm.")]

@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from harness.backbones.dgcnn import DGCNN, DGCNNSettings
 from harness.backbones.pointnet import PointNet, PointNetSettings
 from harness.training.supervised import Classification, Segmentation
-from tests.known_answers.cases import Case, dense, without_dropout
+from tests.known_answers import renames
+from tests.known_answers.cases import Case, without_dropout
 
 pytestmark = pytest.mark.usefixtures("formulation")
 
@@ -13,18 +14,6 @@ pytestmark = pytest.mark.usefixtures("formulation")
 sizes = pytest.mark.parametrize(
     ("dtype", "prefix"), [(torch.float64, ""), (torch.float32, "small_")], ids=["full", "small"]
 )
-
-POINTNET = [*dense("linear1", "bn6", "head.0"), ("^linear2", "head.2")]
-CLASSIFIER = [*dense("linear1", "bn6", "head.0"), *dense("linear2", "bn7", "head.2"), ("^linear3", "head.4")]
-SEGMENTER = [
-    (r"conv\d+\.1\.", None),
-    *dense("conv7.0", "bn7", "category"),
-    *dense("conv8.0", "bn8", "join"),
-    *dense("conv9.0", "bn9", "head.1"),
-    *dense("conv10.0", "bn10", "head.3"),
-    ("^conv11", "head.4"),
-    ("^", "segmenter."),
-]
 
 
 def check_classifier(case, backbone):
@@ -34,17 +23,17 @@ def check_classifier(case, backbone):
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
 def test_pointnet(dtype):
-    check_classifier(Case("pointnet-cls", dtype, POINTNET), PointNet(PointNetSettings()))
+    check_classifier(Case("pointnet-cls", dtype, renames.POINTNET_CLASSIFIER), PointNet(PointNetSettings()))
 
 
 @sizes
 def test_dgcnn_classifier(dtype, prefix):
-    check_classifier(Case("dgcnn-cls", dtype, CLASSIFIER, prefix), DGCNN(DGCNNSettings()))
+    check_classifier(Case("dgcnn-cls", dtype, renames.DGCNN_CLASSIFIER, prefix), DGCNN(DGCNNSettings()))
 
 
 @sizes
 def test_dgcnn_segmenter(dtype, prefix):
-    case, network = Case("dgcnn-partseg", dtype, SEGMENTER, prefix), DGCNNSettings().for_segmentation()
+    case, network = Case("dgcnn-partseg", dtype, renames.DGCNN_SEGMENTER, prefix), DGCNNSettings().for_segmentation()
     recipe = DGCNN.recipe(network, "segmentation", "shapenetpart", "paper")
     backbone = DGCNN(network.replace(**recipe.backbone))
     model = without_dropout(case.load_into(Segmentation(backbone, recipe, 16, 50))).eval()

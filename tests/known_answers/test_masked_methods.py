@@ -6,18 +6,10 @@ from harness.geometry import gather
 from harness.training.supervised import Classification
 from methods.point2vec import Point2Vec
 from methods.point_mae import PointMAE
-from tests.known_answers.cases import Case, dense, without_dropout
+from tests.known_answers import renames
+from tests.known_answers.cases import Case, without_dropout
 
 pytestmark = pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
-
-BLOCKS = (r"\.(attn|mlp)\.", ".")
-POINT2VEC = [(r"teacher\.(step|initted)", None), BLOCKS, ("ema_model", "model")]
-POINT_MAE = [BLOCKS, ("MAE_decoder", "decoder"), ("decoder_pos_embed", "position"), ("increase_dim.0", "to_points")]
-CLASSIFIER = [
-    *dense("cls_head_finetune.0", "cls_head_finetune.1", "head.0"),
-    *dense("cls_head_finetune.4", "cls_head_finetune.5", "head.2"),
-    ("cls_head_finetune.8", "head.4"),
-]
 
 
 def network_of(method, **changes):
@@ -42,20 +34,20 @@ def trained_on_the_recorded_mask(case, method_class):
 
 
 def test_point2vec(dtype):
-    case = Case("point2vec-pretrain", dtype, POINT2VEC)
+    case = Case("point2vec-pretrain", dtype, renames.POINT2VEC)
     method, inputs = trained_on_the_recorded_mask(case, Point2Vec)
     for name, features in zip(("train_predictions", "train_targets"), method.predict(*inputs), strict=True):
         case.check(name, features[..., :16])
 
 
 def test_point_mae(dtype):
-    case = Case("point-mae-pretrain", dtype, POINT_MAE)
+    case = Case("point-mae-pretrain", dtype, renames.MAE)
     method, inputs = trained_on_the_recorded_mask(case, PointMAE)
     case.check("train_predictions", method.rebuild(*inputs)[:, :8])
 
 
 def test_point_mae_classifier(dtype):
-    case = Case("point-mae-classifier", dtype, CLASSIFIER)
+    case = Case("point-mae-classifier", dtype, renames.MAE_CLASSIFIER)
     recipe = PointTransformer.recipe(TransformerSettings(), "classification", "modelnet40", "paper")
     recipe = PointMAE.recipe(recipe, "classification", "modelnet40")
     case.check_classifier(Classification(PointTransformer(network_of(PointMAE, **recipe.backbone)), recipe, 40))

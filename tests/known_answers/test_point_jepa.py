@@ -6,40 +6,18 @@ from harness.backbones.transformer import PointTransformer, TransformerSettings
 from harness.geometry import farthest_points, gather, greedy_path, knn
 from harness.training.supervised import Classification, Segmentation
 from methods.point_jepa import PointJEPA
-from tests.known_answers.cases import Case, dense, without_dropout
+from tests.known_answers import renames
+from tests.known_answers.cases import Case, without_dropout
 
 pytestmark = pytest.mark.usefixtures("formulation")
 both_precisions = pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
 
 NETWORK = TransformerSettings(random_start=False)
-PRETRAINING = [
-    (r"mask_token|teacher\.(step|initted)|predictor\.predictor_norm", None),
-    (r"\.(attn|mlp)\.", "."),
-    ("ema_model", "model"),
-    ("predictor_embed", "embed"),
-    ("predictor_proj", "project"),
-    ("predictor.positional_encoding", "predictor.position"),
-    (r"predictor\.predictor\.", "predictor.encoder."),
-]
-CLASSIFIER = [
-    *dense("cls_head.0", "cls_head.1", "head.0"),
-    *dense("cls_head.4", "cls_head.5", "head.2"),
-    ("cls_head.8", "head.4"),
-]
-SEGMENTER = [
-    *dense("label_embedding.0", "label_embedding.1", "category"),
-    *dense("upsampling.mlp_convs.0", "upsampling.mlp_bns.0", "spread"),
-    *dense("upsampling.mlp_convs.1", "upsampling.mlp_bns.1", "refine"),
-    *dense("seg_head.0", "seg_head.1", "join"),
-    *dense("seg_head.4", "seg_head.5", "head.1"),
-    ("seg_head.7", "head.2"),
-    ("^", "segmenter."),
-]
 
 
 @both_precisions
 def test_pretraining(dtype):
-    case = Case("point-jepa-pretrain", dtype, PRETRAINING)
+    case = Case("point-jepa-pretrain", dtype, renames.JEPA)
     settings = PointJEPA.defaults("paper", "transformer").replace(predictor_drop_path=0)
     method = without_dropout(case.load_into(PointJEPA(PointTransformer(NETWORK), settings))).eval()
     backbone, points = method.backbone, case["points"]
@@ -63,16 +41,16 @@ def test_pretraining(dtype):
 
 @both_precisions
 def test_classifier(dtype):
-    case = Case("point-jepa-classifier", dtype, CLASSIFIER)
+    case = Case("point-jepa-classifier", dtype, renames.JEPA_CLASSIFIER)
     recipe = PointTransformer.recipe(NETWORK, "classification", "modelnet40", "paper")
     case.check_classifier(Classification(PointTransformer(NETWORK), recipe, 40))
 
 
 @both_precisions
 def test_segmenter(dtype):
-    case = Case("point-jepa-partseg", dtype, SEGMENTER)
+    case = Case("point-jepa-partseg", dtype, renames.JEPA_SEGMENTER)
     recipe = PointTransformer.recipe(NETWORK, "segmentation", "shapenetpart", "paper")
-    backbone = PointTransformer(NETWORK.replace(**recipe.backbone | {"drop_path": 0}))
+    backbone = PointTransformer(NETWORK.replace(**recipe.backbone | {"drop_path": 0, "random_start": False}))
     model = without_dropout(case.load_into(Segmentation(backbone, recipe, 16, 50))).eval()
     assert sum(parameter.numel() for parameter in model.parameters()) == case.description["parameter_count"]
     inputs = case["points"], F.one_hot(case["category"], 16).to(dtype)

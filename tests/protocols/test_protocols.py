@@ -143,4 +143,4 @@ def test_a_papers_own_recipe_is_opt_in_and_marked(quick, records):
     own = {(job.protocol, job.setting) for job in jobs if "its paper's own fine-tuning recipe" in job.differences}
     shared = {job.protocol for job in jobs if "the backbone's fine-tuning recipe, not its paper's" in job.differences}
     assert own == {("finetune", "no-voting"), ("finetune", "voting"), ("part-seg", "")}
-    assert shared == {"finetune", "part-seg"} and len(jobs) == 6
+    assert shared == {"finetune", "part-seg"} and len(jobs) == 7
