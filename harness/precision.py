@@ -11,3 +11,9 @@ def at_least_float32(x: Tensor) -> Tensor:
 def full_precision(like: Tensor) -> torch.autocast:
     """A region without autocast on the tensor's device."""
     return torch.autocast(like.device.type, enabled=False)
+
+
+def autocast_type(x: Tensor) -> torch.dtype:
+    """The type in which a matrix product of `x` runs here."""
+    reduced = torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64
+    return torch.get_autocast_dtype(x.device.type) if reduced else x.dtype

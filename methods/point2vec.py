@@ -12,6 +12,7 @@ from harness.backbones.recipes import Purpose, Recipe
 from harness.backbones.transformer import PointTransformer
 from harness.data import augment
 from harness.layers.attention import Encoder, rising, standardise
+from harness.layers.linear import Linear
 from harness.settings import ScaleRange
 from harness.training.teacher import Teacher, TeacherSettings
 
@@ -43,7 +44,7 @@ class Point2Vec(Method):
         self.mask_token = nn.Parameter(nn.init.trunc_normal_(torch.empty(network.width), std=0.02, a=-0.02, b=0.02))
         drop_paths = rising(network.drop_path, settings.decoder_depth)
         self.decoder = Encoder(network.width, network.heads, drop_paths, network.dropout, network.attention_dropout)
-        self.regressor = nn.Linear(network.width, network.width)
+        self.regressor = Linear(network.width, network.width)
 
     @classmethod
     def defaults(cls, preset: Preset, backbone: str) -> Point2VecSettings:

@@ -17,6 +17,7 @@ from harness.data.augment import uniform
 from harness.exhibits import Exhibit, Heatmap
 from harness.geometry import gather, knn, neighbour_sum
 from harness.layers.dense import Dense
+from harness.layers.linear import Linear
 from harness.precision import at_least_float32, full_precision
 from harness.ranks import whole_batch
 from harness.settings import DropRate, Fraction
@@ -146,7 +147,7 @@ class PointJEM(Method):
         super().__init__(backbone, settings)
         widths = [backbone.feature_width] + [settings.code_width] * (settings.projector_depth - 1)
         hidden = [Dense(inputs, outputs, bias=True) for inputs, outputs in pairwise(widths)]
-        self.projector = nn.Sequential(*hidden, nn.Linear(widths[-1], settings.code_width, bias=False))
+        self.projector = nn.Sequential(*hidden, Linear(widths[-1], settings.code_width, bias=False))
 
     @classmethod
     def defaults(cls, preset: Preset, backbone: str) -> JemSettings:

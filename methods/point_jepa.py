@@ -19,6 +19,7 @@ from harness.data.batches import to_device
 from harness.exhibits import Cloud, Clouds, Exhibit
 from harness.geometry import gather, greedy_path, knn
 from harness.layers.attention import Encoder, position_mlp, standardise
+from harness.layers.linear import Linear
 from harness.settings import DropRate, FractionRange, ScaleRange
 from harness.training.teacher import Teacher, TeacherSettings
 
@@ -85,10 +86,10 @@ class Predictor(nn.Module):
         super().__init__()
         s, width = settings, settings.predictor_width
         self.mask_token = nn.Parameter(torch.zeros(1, 1, width))
-        self.embed, self.position = nn.Linear(encoder_width, width), position_mlp(width)
+        self.embed, self.position = Linear(encoder_width, width), position_mlp(width)
         drop_paths = [s.predictor_drop_path] * s.predictor_depth
         self.encoder = Encoder(width, s.predictor_heads, drop_paths, s.predictor_dropout, s.predictor_attention_dropout)
-        self.project = nn.Linear(width, encoder_width)
+        self.project = Linear(width, encoder_width)
 
     def forward(self, context: Tensor, centres: Tensor, targets: Tensor) -> Tensor:
         """All target blocks as one batch: (B, blocks, length, width). `centres` begin with the context's."""

@@ -13,6 +13,7 @@ from harness.backbones.transformer import PointTransformer
 from harness.data import augment
 from harness.geometry import chamfer, gather
 from harness.layers.attention import Encoder, position_mlp, rising
+from harness.layers.linear import Linear
 
 
 class MaeSettings(TrainingSettings):
@@ -48,7 +49,7 @@ class PointMAE(Method):
         self.position = position_mlp(network.width)
         drop_paths = rising(network.drop_path, settings.decoder_depth)
         self.decoder = Encoder(network.width, network.heads, drop_paths, qkv_bias=False)
-        self.to_points = nn.Linear(network.width, 3 * network.group_size)
+        self.to_points = Linear(network.width, 3 * network.group_size)
         initialise(backbone, lambda weight: nn.init.normal_(weight, std=0.02))
         initialise(self.decoder, nn.init.xavier_uniform_)
 

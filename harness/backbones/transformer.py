@@ -1,10 +1,9 @@
 """The point transformer of Point-MAE, Point2Vec and Point-JEPA: patches of points as tokens."""
 
 from collections.abc import Iterator
-from typing import Literal, Self, cast
+from typing import Literal, Self
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
@@ -15,6 +14,7 @@ from harness.geometry import farthest_points, gather, interpolate, knn
 from harness.layers.attention import Encoder, position_mlp, rising, standardise
 from harness.layers.dense import Dense
 from harness.layers.dropout import Dropout
+from harness.layers.linear import Linear, linear
 from harness.layers.patch_embedding import PatchEmbedding
 from harness.layers.pooling import max_and_mean
 from harness.settings import DropRate, Preset
@@ -139,7 +139,7 @@ class PointTransformer(Backbone):
             Dropout(0.5),
             Dense(hidden, hidden, bias=bias),
             Dropout(0.5),
-            nn.Linear(hidden, classes),
+            Linear(hidden, classes),
         )
 
     def segmenter(self, categories: int, parts: int) -> nn.Module:
@@ -166,7 +166,7 @@ class TokenSegmenter(nn.Module):
         self.category = Dense(categories, code, slope=0.2)
         self.spread, self.refine = Dense(3 + token, first, bias=bias), Dense(first, local, bias=bias)
         self.join = Dense(local + 2 * token + code, wide, bias=bias)
-        self.head = nn.Sequential(Dropout(0.5), Dense(wide, wide // 2, bias=bias), nn.Linear(wide // 2, parts))
+        self.head = nn.Sequential(Dropout(0.5), Dense(wide, wide // 2, bias=bias), Linear(wide // 2, parts))
 
     def tokens(self, points: Tensor, centres: Tensor) -> Tensor:
         backbone = self.backbone
@@ -182,11 +182,7 @@ class TokenSegmenter(nn.Module):
         tokens = self.tokens(points, centres)
         # Interpolation is linear, so the layer that follows it can be applied to the few tokens instead.
         for_point, for_token = self.spread.linear.weight[:, :3], self.spread.linear.weight[:, 3:]
-        spread = interpolate(points, centres, F.linear(tokens, for_token), self.backbone.settings.interpolation_eps)
+        spread = interpolate(points, centres, linear(tokens, for_token), self.backbone.settings.interpolation_eps)
         per_cloud = torch.cat([max_and_mean(tokens), self.category(category)], 1)
-        dropout, narrow, out = self.head[0], cast(Dense, self.head[1]), self.head[2]
-        z = F.linear(points, for_point, self.spread.linear.bias).add_(spread)
-        z = self.spread.finish_into(z, self.refine.linear)
-        z = self.refine.finish_into(z, lambda x: self.join.linear_on_concatenation(per_cloud, x, cloud_first=False))
-        z = self.join.finish_into(z, lambda x: narrow.linear(dropout(x)))
-        return narrow.finish_into(z, out)
+        local = self.refine(self.spread.finish(linear(points, for_point, self.spread.linear.bias).add_(spread)))
+        return self.head(self.join.finish(self.join.linear_on_concatenation(per_cloud, local, cloud_first=False)))

@@ -8,7 +8,7 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
-from harness.kernels import CHUNK_ELEMENTS, helper, kernel
+from harness.kernels import CHUNK_ELEMENTS, LEAST_FOR_ONEDNN, helper, kernel, product, widen
 
 FARTHEST_BLOCK = 256
 QUERY_TILE = 64
@@ -115,7 +115,7 @@ def _select_smallest(
             taken += 1
 
 
-@njit(cache=True)
+@njit
 def _selection_buffers(like: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     size = len(like)
     width = min(size, 32 * (k // 12 + 1))  # about three lanes for each neighbour, in whole vectors
@@ -161,12 +161,13 @@ def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
         return out
     half_norms = points.square().sum(-1) / 2
     rows = max(1, CHUNK_ELEMENTS // size)
-    together = max(1, rows // count)  # whole clouds or part of one, so that each piece of `out` is contiguous
-    for cloud in range(0, clouds, together):
+    together = max(1, rows // count) if count * size * channels < LEAST_FOR_ONEDNN else 1
+    for cloud in range(0, clouds, together):  # whole clouds or part of one, so that each piece of `out` is contiguous
         some = slice(cloud, cloud + together)
         for first in range(0, count, rows):
             tile = (some, slice(first, first + rows))
-            _knn_from_products(queries[tile] @ points[some].mT, half_norms[some], out[tile])
+            products = queries[tile] @ points[some].mT if together > 1 else product(queries[tile], points[cloud])
+            _knn_from_products(products, half_norms[some], out[tile])
     return out
 
 
@@ -199,7 +200,7 @@ def greedy_path(points: Tensor, start: Tensor) -> Tensor:
 def keep_larger(row: np.ndarray, position: int, best: np.ndarray, winners: np.ndarray) -> None:
     """One step of a running maximum per channel, at rising positions. A NaN stays, so that divergence shows."""
     for channel in range(len(row)):
-        value, old = row[channel], best[channel]
+        value, old = widen(row[channel]), best[channel]
         winners[channel] = max(winners[channel], np.int32(np.int32(position) * np.int32(value > old)))
         best[channel] = np.maximum(old, value)
 

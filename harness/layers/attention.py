@@ -7,14 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from harness.kernels import keeping_only_input, runs_on_cpu_kernels
+from harness.kernels import runs_on_cpu_kernels
 from harness.layers.dropout import Dropout
+from harness.layers.linear import Linear, redoable
+from harness.precision import at_least_float32, full_precision
 
 Rows = Tensor | slice | None
 
 
 def position_mlp(width: int, hidden: int = 128) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(3, hidden), nn.GELU(), nn.Linear(hidden, width))
+    return nn.Sequential(Linear(3, hidden), nn.GELU(), Linear(hidden, width))
 
 
 def standardise(tokens: Tensor) -> Tensor:
@@ -28,7 +30,7 @@ class _AddToRows(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, stream: Tensor, rows: Tensor, added: Tensor, gain: float) -> Tensor:
         ctx.rows, ctx.gain = rows, gain
-        return stream.index_add(0, rows, added, alpha=gain)
+        return stream.index_add(0, rows, added.to(stream.dtype), alpha=gain)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor, None]:
@@ -42,24 +44,29 @@ class Block(nn.Module):
         super().__init__()
         self.heads, self.drop_path = heads, drop_path
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.qkv, self.proj = nn.Linear(width, 3 * width, qkv_bias), nn.Linear(width, width)
-        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.qkv, self.proj = Linear(width, 3 * width, qkv_bias), Linear(width, width)
+        self.fc1, self.fc2 = Linear(width, 4 * width), Linear(4 * width, width)
         self.dropout, self.attention_dropout = Dropout(dropout), Dropout(attention_dropout)
 
     def attend(self, x: Tensor, rows: Rows) -> Tensor:
-        qkv = keeping_only_input(lambda x: self.qkv(self.norm1(x)), x)
+        qkv = self.qkv(redoable(self.norm1(x), self.norm1, x))
         q, k, v = (t.transpose(1, 2) for t in qkv.unflatten(2, (3, self.heads, -1)).unbind(2))
         q = q[:, :, rows] if isinstance(rows, (Tensor, slice)) else q
         rate = self.attention_dropout.p if self.training else 0.0
-        if rate and runs_on_cpu_kernels(x):  # the CPU's fused attention has no dropout
-            mixed = self.attention_dropout((q * q.shape[-1] ** -0.5 @ k.mT).softmax(-1)) @ v
-        else:
+        if not runs_on_cpu_kernels(x):
             mixed = F.scaled_dot_product_attention(q, k, v, dropout_p=rate)
+        else:
+            with full_precision(x):  # products this small are slower in bfloat16
+                q, k, v = map(at_least_float32, (q, k, v))
+                if rate:  # the CPU's fused attention has no dropout
+                    mixed = self.attention_dropout((q * q.shape[-1] ** -0.5 @ k.mT).softmax(-1)) @ v
+                else:
+                    mixed = F.scaled_dot_product_attention(q, k, v)
         return self.dropout(self.proj(mixed.transpose(1, 2).flatten(2)))
 
     def mlp(self, x: Tensor) -> Tensor:
-        hidden = keeping_only_input(lambda x: self.fc1(self.norm2(x)), x)
-        return self.dropout(keeping_only_input(lambda hidden: self.fc2(self.dropout(F.gelu(hidden))), hidden))
+        hidden = self.fc1(redoable(self.norm2(x), self.norm2, x))
+        return self.dropout(self.fc2(self.dropout(redoable(F.gelu(hidden), F.gelu, hidden))))
 
     def add_branch(self, stream: Tensor, branch: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """stream + branch(x), under drop path. The CPU does not compute the dropped clouds."""

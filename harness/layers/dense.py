@@ -1,16 +1,12 @@
 """Linear, BatchNorm and activation: the unit of every point-wise network and head."""
 
-from collections.abc import Callable
-
-import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.func import functional_call
 
-from harness.kernels import keeping_only_input, runs_on_cpu_kernels
-from harness.layers.batch_norm import activate, fold, linear_moments
+from harness.kernels import activate, runs_on_cpu_kernels
+from harness.layers.batch_norm import fold, linear_moments, normalise, scale_and_shift
+from harness.layers.linear import Linear, linear
 from harness.layers.linear_max import linear_max
 from harness.layers.pooling import max_and_mean, normalised_max_and_mean
-from harness.ranks import shares
 
 
 class Dense(nn.Module):
@@ -18,7 +14,7 @@ class Dense(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, slope: float = 0, bias: bool = False) -> None:
         super().__init__()
-        self.linear, self.norm, self.slope = nn.Linear(inputs, outputs, bias), nn.BatchNorm1d(outputs), slope
+        self.linear, self.norm, self.slope = Linear(inputs, outputs, bias), nn.BatchNorm1d(outputs), slope
 
     def folded(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The weight and bias of the one linear layer that equals linear and BatchNorm on this input."""
@@ -33,29 +29,15 @@ class Dense(nn.Module):
 
     def finish(self, linear_output: Tensor) -> Tensor:
         """BatchNorm and activation, for callers that have a cheaper way to the linear layer's output."""
+        if runs_on_cpu_kernels(linear_output):
+            return normalise(linear_output, self.norm, self.slope)
         return activate(self.norm(linear_output.flatten(0, -2)), self.slope).view_as(linear_output)
 
-    def finish_into(self, linear_output: Tensor, next_product: Callable[[Tensor], Tensor]) -> Tensor:
-        """next_product(finish(linear_output)), without keeping the activation between them on the CPU."""
-        if not (self.training and runs_on_cpu_kernels(linear_output)):
-            return next_product(self.finish(linear_output))
-        norm = self.norm
-        copies = {name: buffer.clone() for name, buffer in norm.named_buffers()}  # backward would update them again
-
-        def both(z: Tensor) -> Tensor:
-            return next_product(activate(functional_call(norm, copies, z.flatten(0, -2)), self.slope).view_as(z))
-
-        result = keeping_only_input(both, linear_output)
-        for name, buffer in norm.named_buffers():
-            buffer.copy_(copies[name])
-        return result
-
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.flatten(0, -2)
         # A narrow input's covariance costs less than normalising the output; a wide one's costs more.
-        if self.training and rows.shape[1] > 64:
+        if self.training and x.shape[-1] > (8 if runs_on_cpu_kernels(x) else 64):
             return self.finish(self.linear(x))
-        return activate(F.linear(rows, *self.folded(rows)), self.slope).unflatten(0, x.shape[:-1])
+        return linear(x, *self.folded(x), self.slope)
 
     def then_max(self, x: Tensor) -> Tensor:
         """The layer's maximum over the second last axis. The activation is monotone, so it can come last."""
@@ -64,8 +46,8 @@ class Dense(nn.Module):
 
     def then_max_and_mean(self, x: Tensor) -> Tensor:
         """(B, N, inputs) to (B, 2 · outputs)."""
-        if self.training and runs_on_cpu_kernels(x) and shares() == 1:  # its backward pass knows one rank's rows only
-            return normalised_max_and_mean(self.linear(x), self.norm, self.slope)
+        if runs_on_cpu_kernels(x):
+            return normalised_max_and_mean(*scale_and_shift(self.linear(x), self.norm), self.slope)
         return max_and_mean(self(x))
 
     def linear_on_concatenation(self, per_cloud: Tensor, per_point: Tensor, cloud_first: bool) -> Tensor:
@@ -73,5 +55,5 @@ class Dense(nn.Module):
         boundary = (per_cloud if cloud_first else per_point).shape[-1]
         first, second = self.linear.weight[:, :boundary], self.linear.weight[:, boundary:]
         for_cloud, for_point = (first, second) if cloud_first else (second, first)
-        cloud_share = F.linear(per_cloud, for_cloud, self.linear.bias)[:, None]
-        return F.linear(per_point, for_point).add_(cloud_share)
+        cloud_share = linear(per_cloud, for_cloud, self.linear.bias)[:, None]
+        return linear(per_point, for_point).add_(cloud_share)

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor, nn
 
-from harness.kernels import kernel, runs_on_cpu_kernels
+from harness.kernels import kernel, narrow, runs_on_cpu_kernels, widen
+from harness.layers.linear import origin, redoable
 
 BLOCK = 4096
 
@@ -26,28 +27,33 @@ def _apply_mask(x: np.ndarray, keys: np.ndarray, threshold: int, scale: np.ndarr
             bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
             bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(13)) ^ key) * np.uint32(0xC2B2AE35))
             bits = np.uint32(bits ^ (bits >> np.uint32(16)))
-            target[i] = source[i] * (kept if bits >= least else dropped)
+            target[i] = narrow(widen(source[i]) * (kept if bits >= least else dropped), out)
 
 
 def _masked(x: Tensor, rate: float, keys: Tensor) -> Tensor:
     out = x.new_empty(x.shape)
-    _apply_mask(x.flatten(), keys, int(rate * 2**32), x.new_tensor([0, 1 / (1 - rate)]), out.view(-1))
+    scale = torch.tensor([0, 1 / (1 - rate)], dtype=torch.promote_types(x.dtype, torch.float32))
+    _apply_mask(x.flatten(), keys, int(rate * 2**32), scale, out.view(-1))
     return out
 
 
 class _HashedDropout(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, rate: float) -> Tensor:
-        ctx.mask = rate, torch.randint(2**32, (2,))
+    def forward(ctx: Any, x: Tensor, rate: float, keys: Tensor) -> Tensor:
+        ctx.mask = rate, keys
         return _masked(x, *ctx.mask)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _masked(gradient, *ctx.mask), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _masked(gradient, *ctx.mask), None, None
 
 
 class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         if not self.training or self.p == 0:
             return input
-        return _HashedDropout.apply(input, self.p) if runs_on_cpu_kernels(input) else F.dropout(input, self.p)
+        if not runs_on_cpu_kernels(input):
+            return F.dropout(input, self.p)
+        mask, (step, source) = (self.p, torch.randint(2**32, (2,))), origin(input)
+        out = _HashedDropout.apply(input, *mask)
+        return redoable(out, lambda x: _masked(step(x), *mask), source) if step else out

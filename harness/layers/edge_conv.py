@@ -1,13 +1,14 @@
 """DGCNN's edge block, multiplied per point instead of per edge."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from harness.geometry import gather, knn, neighbour_max
-from harness.layers.batch_norm import activate, fold
+from harness.kernels import activate
+from harness.layers.batch_norm import fold
 from harness.layers.dense import Dense
 from harness.layers.edge_moments import edge_moments
+from harness.layers.linear import linear
 from harness.precision import at_least_float32, full_precision
 
 SLOPE = 0.2
@@ -31,7 +32,7 @@ class EdgeConv(nn.Module):
         for_offset, for_point = self.first.linear.weight.chunk(2, 1)
         with full_precision(x):  # in 16 bits uⱼ + vᵢ would lose the small offset xⱼ − xᵢ
             x = at_least_float32(x)
-            u, v = F.linear(x, for_offset), F.linear(x, for_point - for_offset)
+            u, v = linear(x, for_offset), linear(x, for_point - for_offset)
         scale, shift = fold(self.first.norm, neighbours.numel(), lambda: edge_moments(u, v, neighbours))
         u, v = u * scale, torch.addcmul(shift, v, scale)
         if self.second is None:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from harness.layers.dense import Dense
 from harness.layers.dropout import Dropout
 from harness.layers.edge_conv import SLOPE
+from harness.layers.linear import Linear
 
 
 class PartSegmenter(nn.Module):
@@ -23,7 +24,7 @@ class PartSegmenter(nn.Module):
             Dense(4 * width, 4 * width, SLOPE),
             Dropout(0.5),
             Dense(4 * width, 2 * width, SLOPE),
-            nn.Linear(2 * width, parts, bias=False),
+            Linear(2 * width, parts, bias=False),
         )
 
     def forward(self, points: Tensor, category: Tensor) -> Tensor:

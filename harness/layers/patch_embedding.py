@@ -1,11 +1,11 @@
 """The mini-PointNet that turns a patch of points into a token."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from harness.layers.batch_norm import fold, linear_moments
 from harness.layers.dense import Dense
+from harness.layers.linear import linear
 from harness.layers.linear_max import linear_max, two_layer_max
 from harness.precision import at_least_float32
 
@@ -27,14 +27,14 @@ class PatchEmbedding(nn.Module):
         h = self.first(patches)
         for_pooled, for_point = self.mix.linear.weight.chunk(2, 1)
         pooled = linear_max(h, self.widen.weight) + self.widen.bias
-        offset = F.linear(pooled, for_pooled, F.linear(self.widen.bias, for_point, self.mix.linear.bias))
+        offset = linear(pooled, for_pooled, linear(self.widen.bias, for_point, self.mix.linear.bias))
         weight = for_point @ self.widen.weight
 
         def moments() -> tuple[Tensor, Tensor]:
             a, w = at_least_float32(offset).flatten(0, 1), at_least_float32(weight)
             mean, variance = linear_moments(h, w)
             centred = a - a.mean(0)
-            cross = (centred.T @ at_least_float32(h).mean(2).flatten(0, 1) * w).sum(1) / len(a)
+            cross = (centred * linear(h.mean(2, dtype=w.dtype).flatten(0, 1), w)).mean(0)
             return mean + a.mean(0), variance + centred.square().mean(0) + 2 * cross
 
         scale, shift = fold(self.mix.norm, h.numel() // h.shape[-1], moments)

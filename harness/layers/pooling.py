@@ -5,83 +5,82 @@ from typing import Any
 import numpy as np
 import torch
 from numba import prange
-from torch import Tensor, nn
+from torch import Tensor
 
 from harness.geometry.cpu import keep_larger
-from harness.kernels import kernel, per_chunk, runs_on_cpu_kernels
-from harness.layers.batch_norm import activate, fold
+from harness.kernels import kernel, narrow, runs_on_cpu_kernels, widen
+from harness.precision import at_least_float32
 
 
 @kernel
-def max_over_rows(x: np.ndarray, best: np.ndarray, winners: np.ndarray) -> None:
-    groups, rows, channels = x.shape
-    for group in prange(groups):
-        for channel in range(channels):
-            best[group, channel], winners[group, channel] = x[group, 0, channel], 0
-        for row in range(1, rows):
-            keep_larger(x[group, row], row, best[group], winners[group])
+def _pool(
+    z: np.ndarray, scale: np.ndarray, shift: np.ndarray, slope: float, pooled: np.ndarray, winners: np.ndarray
+) -> None:
+    clouds, rows, channels = z.shape
+    for cloud in prange(clouds):
+        best, total, leak = pooled[cloud, 0], pooled[cloud, 1], scale.dtype.type(slope)
+        activated = np.empty(channels, scale.dtype)
+        for row in range(rows):
+            source = z[cloud, row]
+            for channel in range(channels):
+                value = scale[channel] * widen(source[channel]) + shift[channel]
+                activated[channel] = np.maximum(value, leak * value)
+                total[channel] += activated[channel]
+            keep_larger(activated, row, best, winners[cloud])
 
 
-def _pooled(x: Tensor) -> tuple[Tensor, Tensor]:
-    best = x.new_empty(len(x), x.shape[2])
-    winners = torch.empty_like(best, dtype=torch.int32)
-    max_over_rows(x, best, winners)
-    return torch.cat([best, x.mean(1)], 1), winners
+@kernel
+def _pool_backward(
+    gradient: np.ndarray,
+    winners: np.ndarray,
+    z: np.ndarray,
+    scale: np.ndarray,
+    shift: np.ndarray,
+    slope: float,
+    for_z: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    clouds, rows, channels = z.shape
+    for cloud in prange(clouds):
+        for_max, for_each, winner = gradient[cloud, 0], gradient[cloud, 1], winners[cloud]
+        for_scale, for_shift, leak = totals[cloud, 0], totals[cloud, 1], scale.dtype.type(slope)
+        for row in range(rows):
+            source, target = z[cloud, row], for_z[cloud, row]
+            for channel in range(channels):
+                value = widen(source[channel])
+                flow = for_each[channel] + for_max[channel] * scale.dtype.type(winner[channel] == np.int32(row))
+                flow = flow if scale[channel] * value + shift[channel] > 0 else leak * flow
+                for_scale[channel] += flow * value
+                for_shift[channel] += flow
+                target[channel] = narrow(flow * scale[channel], for_z)
 
 
-def _unpooled(gradient: Tensor, winners: Tensor, rows: int) -> Tensor:
-    for_max, for_mean = gradient[:, None].chunk(2, 2)
-    return (for_mean / rows).repeat(1, rows, 1).scatter_add_(1, winners.long()[:, None], for_max)
-
-
-class _MaxAndMean(torch.autograd.Function):
-    """Keeps the winners only, and writes one gradient for both halves."""
+class _NormalisedMaxAndMean(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
+        pooled = scale.new_tensor([[-torch.inf], [0]]).repeat(len(z), 1, len(scale))
+        winners = torch.zeros(len(z), len(scale), dtype=torch.int32)
+        _pool(z, scale, shift, slope, pooled, winners)
+        ctx.save_for_backward(winners, z, scale, shift)
+        ctx.slope, ctx.divisors = slope, scale.new_tensor([[1], [z.shape[1]]])
+        return pooled / ctx.divisors
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        (pooled, ctx.winners), ctx.rows = _pooled(x), x.shape[1]
-        return pooled
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        winners, z, scale, shift = ctx.saved_tensors
+        for_z, totals = z.new_empty(z.shape), gradient.new_zeros(gradient.shape)
+        _pool_backward(gradient / ctx.divisors, winners, z, scale, shift, ctx.slope, for_z, totals)
+        return for_z, *totals.sum(0), None
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return _unpooled(gradient, ctx.winners, ctx.rows)
+
+def normalised_max_and_mean(z: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
+    """`max_and_mean(activate(scale·z + shift))` on the CPU, without forming the activation."""
+    return _NormalisedMaxAndMean.apply(z, scale, shift, slope).flatten(1)
 
 
 def max_and_mean(x: Tensor) -> Tensor:
     """(B, N, C) to (B, 2C)."""
-    return _MaxAndMean.apply(x) if runs_on_cpu_kernels(x) else torch.cat([x.max(1).values, x.mean(1)], 1)
-
-
-class _NormalisedMaxAndMean(torch.autograd.Function):
-    """Goes through a chunk of clouds at a time, so that only z and its gradient are ever held whole."""
-
-    @staticmethod
-    def forward(ctx: Any, z: Tensor, weight: Tensor, bias: Tensor, norm: nn.BatchNorm1d, slope: float) -> Tensor:
-        count, mean, chunks = z.shape[0] * z.shape[1], z.mean((0, 1)), z.split(per_chunk(z[0].numel()))
-        variance = torch.stack([(chunk - mean).square_().sum((0, 1)) for chunk in chunks]).sum(0) / count
-        scale, shift = fold(norm, count, lambda: (mean, variance))
-        pooled, winners = zip(*(_pooled(activate(shift.addcmul(c, scale), slope)) for c in chunks), strict=True)
-        ctx.save_for_backward(z, torch.cat(winners), mean, (variance + norm.eps).rsqrt(), scale, shift)
-        ctx.slope = slope
-        return torch.cat(pooled)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        z, winners, mean, inverse_spread, scale, shift = ctx.saved_tensors
-        count, for_z = z.shape[0] * z.shape[1], _unpooled(gradient, winners, z.shape[1])
-        chunks = list(zip(*(tensor.split(per_chunk(z[0].numel())) for tensor in (z, for_z)), strict=True))
-        for_weight, for_bias = torch.zeros_like(mean), torch.zeros_like(mean)
-        for values, flowing in chunks:
-            flowing.copy_(torch.ops.aten.leaky_relu_backward(flowing, shift.addcmul(values, scale), ctx.slope, False))
-            for_bias += flowing.sum((0, 1))
-            for_weight += (values - mean).mul_(flowing).sum((0, 1)) * inverse_spread
-        # BatchNorm's gradient: scale · (g − mean(g) − ẑ · mean(g·ẑ)), with ẑ the standardised z.
-        along_z = -scale * inverse_spread * for_weight / count
-        for values, flowing in chunks:
-            flowing.mul_(scale).addcmul_(values, along_z).sub_(scale * for_bias / count + along_z * mean)
-        return for_z, for_weight, for_bias, None, None
-
-
-def normalised_max_and_mean(z: Tensor, norm: nn.BatchNorm1d, slope: float) -> Tensor:
-    """`max_and_mean` after BatchNorm and its activation, in training on the CPU."""
-    return _NormalisedMaxAndMean.apply(z, norm.weight, norm.bias, norm, slope)
+    if not runs_on_cpu_kernels(x):
+        return torch.cat([x.max(1).values, x.mean(1)], 1)
+    ones = at_least_float32(x.new_ones(x.shape[2]))
+    return normalised_max_and_mean(x, ones, 0 * ones, 1.0)

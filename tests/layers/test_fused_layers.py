@@ -26,6 +26,7 @@ seeds, sizes, flags = st.integers(0, 2**16), st.integers(2, 9), st.booleans()
 def small_chunks(monkeypatch):
     """So that small inputs take the chunked and recomputing paths."""
     monkeypatch.setattr("harness.kernels.CHUNK_ELEMENTS", 64)
+    monkeypatch.setattr("harness.kernels.LEAST_FOR_ONEDNN", 1)
 
 
 def assert_same(layer, fused, plain, shapes, training=True, input_gradients=True):
