@@ -27,7 +27,7 @@ class _Covariance(torch.autograd.Function):
         if ctx.on_cpu:
             chunks = rows.split(per_chunk(4 * rows.shape[1]))
             mean = _column_moments(rows)[0]
-            covariance = sum(outer_sum(centred := chunk - mean, centred) for chunk in chunks)
+            covariance = torch.stack([outer_sum(centred := chunk - mean, centred) for chunk in chunks]).sum(0)
         else:
             mean = rows.mean(0)
             covariance = (centred := rows - mean).T @ centred
@@ -166,7 +166,8 @@ class _Normalise(torch.autograd.Function):
 
 def scale_and_shift(z: Tensor, norm: nn.BatchNorm1d) -> tuple[Tensor, Tensor, Tensor]:
     """z, and what `norm` applies to it, on the CPU. That z is for one kernel, whose gradient will be overwritten."""
-    z, mean, variance = _Moments.apply(z) if norm.training else (z, None, None)
+    if norm.training:
+        z, mean, variance = _Moments.apply(z)
     return z, *fold(norm, z.numel() // z.shape[-1], lambda: (mean, variance))
 
 

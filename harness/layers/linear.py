@@ -49,7 +49,9 @@ class _Linear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, slope: float) -> Tensor:
         dtype, (ctx.step, source), ctx.slope = autocast_type(x), origin(x), slope
         x, weight = x.to(dtype), weight.to(dtype)
-        out = product(x, weight, None if bias is None else bias.to(dtype), slope)
+        out = product(
+            x, weight, None if bias is None else bias.to(dtype), slope
+        ).detach()  # a view could not be changed
         kept = (source if ctx.step else x) if ctx.needs_input_grad[1] else None
         ctx.save_for_backward(kept, weight, None if slope == 1 else out)
         return out
