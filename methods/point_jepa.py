@@ -16,6 +16,7 @@ from harness import Method, Preset
 from harness.backbones.transformer import PointTransformer
 from harness.data import augment
 from harness.data.batches import to_device
+from harness.differences import Difference
 from harness.exhibits import Cloud, Clouds, Exhibit
 from harness.geometry import gather, greedy_path, knn
 from harness.layers.attention import Encoder, position_mlp, standardise
@@ -130,8 +131,10 @@ class PointJEPA(Method):
         return {"dropout": 0.1, "attention_dropout": 0.05, "drop_path": 0.25} if preset == "paper" else {}
 
     @classmethod
-    def departures(cls, settings: JepaSettings) -> list[str]:
-        return ["the positional MLP is trained"] if settings.train_positions else []
+    def departures(cls, settings: JepaSettings) -> list[Difference]:
+        return (
+            [Difference("train_positions", "true", "the positional MLP is trained")] if settings.train_positions else []
+        )
 
     def inputs(self, clouds: Tensor) -> tuple[Tensor, Tensor, Tensor, int]:
         points = augment.sample_farthest(clouds, self.backbone.settings.points)

@@ -11,6 +11,7 @@ from harness import Method, Preset, TrainingSettings
 from harness.backbones.recipes import Purpose, Recipe
 from harness.backbones.transformer import PointTransformer
 from harness.data import augment
+from harness.differences import Difference
 from harness.geometry import chamfer, gather
 from harness.layers.attention import Encoder, position_mlp, rising
 from harness.layers.linear import Linear
@@ -68,8 +69,9 @@ class PointMAE(Method):
         return {"patch_bias": True, "qkv_bias": False, "drop_path": drop_path}
 
     @classmethod
-    def departures(cls, settings: MaeSettings) -> list[str]:
-        return ["patch centres may lie at the origin"]  # its CUDA sampler skips points within 0.032 of it
+    def departures(cls, settings: MaeSettings) -> list[Difference]:
+        # Its CUDA sampler skips points within 0.032 of it.
+        return [Difference("origin_centres", text="patch centres may lie at the origin")]
 
     @classmethod
     def recipe(cls, recipe: Recipe, purpose: Purpose, benchmark: str | None) -> Recipe:

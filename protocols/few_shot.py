@@ -12,6 +12,7 @@ from harness.contracts.finetuning import Finetuning
 from harness.contracts.protocol import Task, Trial
 from harness.data.catalog import published_folds
 from harness.data.dataset import Dataset, Split
+from harness.differences import Difference
 from harness.errors import HarnessError
 
 PUBLISHED_FOLDS = 10
@@ -52,8 +53,12 @@ class FewShot(Finetuning):
     def defaults(self) -> FewShotSettings:
         return FewShotSettings(**self.setup.recipe("few-shot").model_dump())
 
+    @property
+    def _has_published(self) -> bool:
+        return self.dataset.name == "modelnet40" and not self.setup.validating  # those folds hold test shapes
+
     def _published(self, settings: FewShotSettings, fold: int) -> Dataset | None:
-        if settings.published_folds and self.dataset.name == "modelnet40" and settings.queries == PUBLISHED_QUERIES:
+        if settings.published_folds and self._has_published and settings.queries == PUBLISHED_QUERIES:
             return published_folds(self.setup.data_folder, settings.ways[0], settings.shots[0], fold)
         return None
 
@@ -72,8 +77,8 @@ class FewShot(Finetuning):
             if not folds and len(eligible_classes(self.dataset, shot, settings.queries)) < way:
                 too_large.append(name)
                 continue
-            seeded = ("seeded folds, not the published ones",) if self.dataset.name == "modelnet40" else ()
-            differences = tuple(map(str, published[0].differences)) if published else seeded
+            seeded = (Difference("folds", "seeded", "seeded folds, not the published ones"),) * self._has_published
+            differences = published[0].differences if published else seeded
             tasks.append(self.task(name, one, way * shot, spread="folds", fingerprints=folds, differences=differences))
         if too_large:
             self.left_out.append(

@@ -53,6 +53,7 @@ class LinearProbe(Protocol):
         self.setup.backbone_settings.override({"points": settings.points}, "linear-probe.")
         is_random = (
             settings.classifier == "linear-layer"
+            or not self.setup.pretrained  # each seed has its own random network
             or self.setup.backbone_settings.is_random()
             or any(settings.is_random(split.points.shape[1]) for split in (self.dataset.train, self.dataset.test))
         )

@@ -61,6 +61,6 @@ def quick(tiny, tmp_path):
 @pytest.fixture
 def records(tmp_path):
     """Reads the records that `quick` has written."""
-    from harness.runs.store import Store, read_record
+    from harness.runs.store import Store
 
-    return lambda: [read_record(path) for path in Store(tmp_path / "results").record_paths()]
+    return Store(tmp_path / "results").records

@@ -12,8 +12,6 @@ from harness.authoring.checks import Checks, evenly_spaced
 from harness.backbones.base import Backbone
 from harness.data.demo import demo_dataset
 from harness.errors import HarnessError
-from harness.plugins.discovery import discover, find, own_traceback
-from harness.progress import silence
 from harness.execution.api import execute
 from harness.execution.describe import settings_of
 from harness.execution.overrides import Overrides
@@ -22,6 +20,8 @@ from harness.execution.planner import make_plan
 from harness.execution.request import Request
 from harness.execution.schedule import OutdatedPlanError
 from harness.plugins import loading
+from harness.plugins.discovery import discover, find, own_traceback
+from harness.progress import silence
 from harness.training.engine import Engine
 from harness.training.method import Method
 
@@ -51,7 +51,9 @@ def _protocol(method: str, backbone: str | None, protocol: str, folder: Path) ->
 def _checks(name: str, backbone: str | None, folder: Path) -> Iterator[tuple[str, Callable[[], str]]]:
     plugin = find("method", name)
     if plugin.classes(Method) or not plugin.classes(Backbone):  # an encoder alone has only the protocols to pass
-        pairing = next(pair({plugin: plugin.load(Method)}, Request(name, backbone=backbone), "demo", Overrides({}, [plugin.name])))
+        pairing = next(
+            pair({plugin: plugin.load(Method)}, Request(name, backbone=backbone), "demo", Overrides({}, [plugin.name]))
+        )
         if isinstance(pairing, str):
             raise HarnessError(f"Cannot check {pairing}.")
         backbone = pairing.backbone.name

@@ -16,8 +16,8 @@ from harness.data.dataset import Split
 from harness.data.demo import demo_dataset
 from harness.data.demo_names import DEMO_PRETRAINING
 from harness.errors import HarnessError
-from harness.execution.pairings import Pairing
 from harness.execution.overrides import Overrides
+from harness.execution.pairings import Pairing
 from harness.settings import Preset, TrainingSettings
 from harness.training import monitor
 from harness.training.engine import Engine
@@ -49,7 +49,10 @@ class Checks:
         self.shapes = demo_dataset(DEMO_PRETRAINING)
 
     def pretraining(self, batches: int, epochs: int) -> Pretraining:
-        settings, network = self.pairing.settings("demo", self.no_changes)[0], self.pairing.network("demo", self.no_changes)[0]
+        settings, network = (
+            self.pairing.settings("demo", self.no_changes)[0],
+            self.pairing.network("demo", self.no_changes)[0],
+        )
         shapes = self.shapes
         if isinstance(settings, TrainingSettings):
             shapes = replace(shapes, train=evenly_spaced(shapes.train, batches * settings.batch_size))

@@ -57,7 +57,9 @@ def backbone_plugin(name: str, method: str) -> Plugin:
         with suppress(PluginError):
             if backbone_in(plugin).name == name:
                 return plugin
-    raise HarnessError(f"These weights need the backbone {name}. It must be defined by a method's file under ./methods.")
+    raise HarnessError(
+        f"These weights need the backbone {name}. It must be defined by a method's file under ./methods."
+    )
 
 
 def _read(path: Path) -> tuple[dict[str, str], dict[str, Tensor]]:

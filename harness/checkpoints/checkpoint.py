@@ -14,8 +14,8 @@ from harness.checkpoints.conversion import checked, shapes_of, translated
 from harness.checkpoints.layouts import recognise
 from harness.checkpoints.reading import check_file, is_safetensors, read_tensors
 from harness.checkpoints.refusal import RefusedError, some
-from harness.errors import HarnessError
 from harness.differences import Difference
+from harness.errors import HarnessError
 from harness.settings import assignments
 
 OWN_LAYOUT = "pointssl-bench"

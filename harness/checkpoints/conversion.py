@@ -14,7 +14,6 @@ from harness.checkpoints.reading import MOST_GIGABYTES
 from harness.checkpoints.refusal import RefusedError, some
 from harness.plugins.discovery import find
 
-
 # BatchNorm's count of batches changes no result, and old files lack it.
 COUNTER = "num_batches_tracked"
 # Point-JEPA's loader resets statistics that hold a NaN, as 16-bit training can leave them.

@@ -30,8 +30,8 @@ def _parameter(name: str) -> inspect.Parameter:
     about, default = OPTIONS[name].metadata, OPTIONS[name].default
     typed = list[str] if about["typed"] in (list, dict) else about["typed"]
     metavar = about["metavar"] or ("KEY=VALUE" if about["typed"] is dict else None)
-    shown = default not in (None, MISSING, False) and str(default)
-    annotation = Annotated[typed | None, Option(flag(name), help=about["help"], metavar=metavar, show_default=shown)]  # type: ignore[valid-type]
+    text = about["help"] + ("" if default in (None, MISSING, False) else f" Default: {default}.")
+    annotation = Annotated[typed | None, Option(flag(name), help=text, metavar=metavar)]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
@@ -70,7 +70,9 @@ def run(**options: Any) -> None:
 
 @_taking("grid", *OF_RUN)
 def sweep(
-    ablation: Annotated[list[str] | None, Argument(metavar="[ABLATION]...", help="Ablations that `list` shows, or all.")] = None,
+    ablation: Annotated[
+        list[str] | None, Argument(metavar="[ABLATION]...", help="Ablations that `list` shows, or all.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Run a paper's ablation, or a grid of settings. Takes the options of `run`."""
@@ -80,7 +82,9 @@ def sweep(
 @_taking("checkpoint", "results", "data", "up_axis", "columns", "settings", "device")
 def embed(
     dataset: Annotated[str, Option(help="A name or a folder.")],
-    method: Annotated[str | None, Option(help="In place of a --checkpoint: a method that `run` has pretrained.")] = None,
+    method: Annotated[
+        str | None, Option(help="In place of a --checkpoint: a method that `run` has pretrained.")
+    ] = None,
     backbone: Annotated[str | None, Option(help="Chooses among the method's pretrainings.")] = None,
     preset: Annotated[str | None, Option(metavar="demo|small|paper", help="Chooses among them too.")] = None,
     pretrain_seed: Annotated[int, Option(help="Chooses among them too.")] = 0,

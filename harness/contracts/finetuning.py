@@ -58,7 +58,10 @@ class Finetuning(Protocol):
         """A task that trains on `shapes` shapes, all in one batch if they are fewer than the recipe's."""
         self.setup.backbone_settings.override(recipe.backbone, "backbone.")  # fails now, not after pretraining
         if shapes < recipe.batch_size:
-            more["differences"] = (*more.get("differences", ()), Difference("batch", str(shapes), f"one batch of all {shapes} training shapes"))
+            more["differences"] = (
+                *more.get("differences", ()),
+                Difference("batch", str(shapes), f"one batch of all {shapes} training shapes"),
+            )
         return Task(setting, recipe.replace(batch_size=min(recipe.batch_size, shapes)), self.setup.seeds, **more)
 
     def problem(self, trial: Trial) -> Dataset:

@@ -10,8 +10,8 @@ from harness.backbones.base import Backbone, BackboneSettings, shortened
 from harness.backbones.recipes import Purpose, Recipe
 from harness.backbones.weights import Weights
 from harness.data.dataset import Dataset
-from harness.errors import UnsupportedError
 from harness.differences import Difference
+from harness.errors import UnsupportedError
 from harness.runs.metrics import Metric, usual_metric
 from harness.runs.records import Outcome, Score, Selection
 from harness.settings import Preset, Settings

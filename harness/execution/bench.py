@@ -9,11 +9,11 @@ import torch
 from harness.backbones.base import Backbone
 from harness.data.dataset import Split
 from harness.errors import HarnessError, unknown
+from harness.execution.catalogue import BENCH_JOBS
+from harness.execution.overrides import Overrides
+from harness.execution.pairings import Pairing
 from harness.plugins import loading
 from harness.plugins.discovery import find
-from harness.execution.catalogue import BENCH_JOBS
-from harness.execution.pairings import Pairing
-from harness.execution.overrides import Overrides
 from harness.settings import TrainingSettings
 from harness.training.engine import Engine
 from harness.training.features import extract_features

@@ -4,10 +4,10 @@ import tomllib
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from harness.plugins.published import ablations
 from harness.data.catalog import BENCHMARKS
 from harness.data.demo_names import DEMO_DATASETS
 from harness.plugins.discovery import KINDS, discover
+from harness.plugins.published import ablations
 
 
 class BenchJob(NamedTuple):

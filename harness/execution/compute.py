@@ -42,7 +42,9 @@ def _method_of(job: Job, role: str, preset: Preset) -> tuple[type[Method], Setti
 def pretraining_of(job: Job) -> Pretraining:
     preset = named_preset(job.preset)
     start = _method_of(job, "control_of", preset) if "control_of" in job.settings else None
-    return Pretraining(*_method_of(job, "method", preset), *backbone_of(job), datasets.pretraining_set(job.inputs), start)
+    return Pretraining(
+        *_method_of(job, "method", preset), *backbone_of(job), datasets.pretraining_set(job.inputs), start
+    )
 
 
 def protocol_of(job: Job) -> Protocol:
@@ -131,7 +133,7 @@ def _evaluate(job: Job, store: Store, engine: Engine) -> tuple[Outcome, Weights 
             engine.start_job(job.seed)
         elif not protocol.measures_pretraining:
             weights = Weights.load(path, protocol.setup.backbone)
-    trial = Trial(task, job.seed, engine, weights, parent and parent.outcome, store.resume_path(job.id))
+    trial = Trial(task, job.seed, engine, weights, parent.outcome if parent else None, store.resume_path(job.id))
     result = protocol.evaluate(trial)
     outcome, tuned = result if isinstance(result, tuple) else (result, None)
     outcome.scores = [score.model_copy(update=protocol.metric(score.metric)._asdict()) for score in outcome.scores]

@@ -27,7 +27,7 @@ def load(source: Source, inputs: Inputs) -> Dataset:
     if not isinstance(source, str | os.PathLike):
         return source
     if is_demo(source):
-        return once_a_command(source, lambda: demo_dataset(str(source)))
+        return once_a_command(str(source), lambda: demo_dataset(str(source)))
     if source not in BENCHMARKS and not Path(source).expanduser().exists():
         if not isinstance(source, str) or "/" in source:
             raise HarnessError(f"There is no folder at {source}.")
@@ -59,8 +59,9 @@ def pretraining_set(inputs: Inputs) -> Dataset:
 
 def how_read(dataset: Dataset) -> list[str]:
     """A line on a user's own files, whose up axis the harness cannot check."""
-    axis = dataset.up_axis
-    return [f"Reading {dataset.name} with {axis} up. If that is wrong, so are the scores: set --up-axis."] if axis and not dataset.benchmark else []
+    if dataset.benchmark or not dataset.up_axis:
+        return []
+    return [f"Reading {dataset.name} with {dataset.up_axis} up. If that is wrong, so are the results: set --up-axis."]
 
 
 def overlap(pretraining: Dataset, scored: Dataset, allowed: bool) -> list[Difference]:
@@ -74,6 +75,7 @@ def overlap(pretraining: Dataset, scored: Dataset, allowed: bool) -> list[Differ
         return [Difference("overlap", str(len(leaked)), f"pretrained on {fact}")]
     names = (f"row {row}" if scored.test.names is None else str(scored.test.names[row]) for row in leaked[:MOST_NAMED])
     raise HarnessError(
-        f"The pretraining set {pretraining.name} holds {fact}, such as {', '.join(names)}. That would flatter the scores. "
-        "Pretrain on the training shapes alone, or pass --allow-overlap, which the report then shows."
+        f"The pretraining set {pretraining.name} holds {fact}, such as {', '.join(names)}. "
+        "That would flatter the scores. Pretrain on the training shapes alone, "
+        "or pass --allow-overlap, which the report then shows."
     )

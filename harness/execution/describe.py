@@ -9,9 +9,9 @@ from harness.backbones.base import Backbone
 from harness.contracts.protocol import Protocol, Setup
 from harness.data.dataset import Dataset, Split
 from harness.errors import unknown
+from harness.execution.catalogue import catalogue
 from harness.plugins import loading
 from harness.plugins.discovery import KINDS, discover, find
-from harness.execution.catalogue import catalogue
 from harness.settings import Settings, named_preset, spelt
 from harness.training.method import Method
 

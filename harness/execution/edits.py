@@ -24,7 +24,12 @@ def predecessors(plan: Plan) -> dict[str, list[Record]]:
 def _changed_settings(old: Job, new: Job) -> list[str]:
     """Those that the older job did not have yet are no change, and nor are the digests of an encoder or a file."""
     parts = {part: values for part, values in old.settings.items() if part not in ("encoder", "files")}
-    return [k for part, values in parts.items() for k, value in values.items() if new.settings.get(part, {}).get(k, value) != value]
+    return [
+        k
+        for part, values in parts.items()
+        for k, value in values.items()
+        if new.settings.get(part, {}).get(k, value) != value
+    ]
 
 
 def acceptable(plan: Plan, earlier: dict[str, list[Record]]) -> dict[str, Record]:
@@ -55,7 +60,9 @@ def _causes(plan: Plan, old: Record, new: Job) -> Iterator[str]:
     for part, digest in new.code.items():
         if digest != old.job.code.get(part):
             names = changed_files(plan.store, old.job.code.get(part, ""), plan.code[digest])
-            yield from sorted(names or ["pointssl-bench's version" if old.format_version == 1 else f"the {part}'s code"])
+            yield from sorted(
+                names or ["pointssl-bench's version" if old.format_version == 1 else f"the {part}'s code"]
+            )
 
 
 def cost_of_edits(plan: Plan, earlier: dict[str, list[Record]]) -> list[str]:
@@ -66,10 +73,10 @@ def cost_of_edits(plan: Plan, earlier: dict[str, list[Record]]) -> list[str]:
         if job.group not in causes:
             causes[job.group] = ", ".join(dict.fromkeys(_causes(plan, earlier[job.id][0], job))) or "the settings"
         costs[causes[job.group]][f"{job.method} {job.stage}"] += 1
-    lines = [
-        f"Changed: {cause}. That costs {jobs.total()} finished jobs: {', '.join(f'{n} of {k}' for k, n in jobs.items())}."
-        for cause, jobs in costs.items()
-    ]
+    lines = []
+    for cause, jobs in costs.items():
+        each = ", ".join(f"{count} of {name}" for name, count in jobs.items())
+        lines.append(f"Changed: {cause}. That costs {jobs.total()} finished jobs: {each}.")
     advice = "" if plan.request.accept_edits else " If the edit changes no result, stop and add --accept-edits."
     return lines and [*lines, f"They run again, and their old records stay.{advice}"]
 

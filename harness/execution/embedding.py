@@ -8,26 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from harness.backbones.base import Backbone
+from harness.backbones.weights import backbone_plugin
 from harness.checkpoints.checkpoint import read_checkpoint
+from harness.data.catalog import data_folder
 from harness.data.dataset import Dataset
 from harness.data.in_memory import from_arrays
 from harness.errors import HarnessError
-from harness.files import write_atomically
-from harness.plugins.discovery import Plugin, discover, find
-from harness.progress import console
-from harness.data.catalog import data_folder
 from harness.execution import datasets
 from harness.execution.compute import code_behind
 from harness.execution.overrides import Overrides
 from harness.execution.request import Source
+from harness.files import write_atomically
 from harness.plugins import loading
+from harness.plugins.discovery import Plugin, discover, find
+from harness.progress import console
 from harness.runs.code_history import changed_files, recall_side_files
 from harness.runs.job import Inputs
 from harness.runs.records import Record, superseded
 from harness.runs.store import Store
 from harness.settings import assignments
-from harness.backbones.weights import Weights, backbone_plugin, backbone_in
 from harness.training.engine import Engine
 from harness.training.features import extract_features
 
@@ -38,13 +37,17 @@ def _edits_since(record: Record, store: Store, method: Plugin | None) -> set[str
     """The files that have changed since some weights were made. Format 1 kept no digests of the harness's own code."""
     job = record.job
     own = {"method": method} if method and "method" in job.settings else {}
-    backbone = method if method and job.backbone not in discover("backbone") else backbone_plugin(job.backbone, job.method)
+    backbone = (
+        method if method and job.backbone not in discover("backbone") else backbone_plugin(job.backbone, job.method)
+    )
     if record.format_version == 1:
         return set() if backbone.kind == "backbone" else {"pointssl-bench's version"}
     own |= {"control_of": find("method", job.control_of)} if own and "control_of" in job.settings else {}
     now = code_behind(job.replace(settings=job.settings if own else {}, inputs=Inputs(own | {"backbone": backbone})))
     stale = {part: code for part, code in now.items() if code.digest != job.code.get(part)}
-    return {name for part, code in stale.items() for name in changed_files(store, job.code[part], code) or [f"the {part}"]}
+    return {
+        name for part, code in stale.items() for name in changed_files(store, job.code[part], code) or [f"the {part}"]
+    }
 
 
 def stored_pretraining(store: Store, method: str, backbone: str | None, preset: str | None, seed: int) -> Record:
@@ -55,7 +58,9 @@ def stored_pretraining(store: Store, method: str, backbone: str | None, preset: 
     wanted = {"method": name, "backbone": backbone, "preset": preset, "pretrain_seed": seed}
     fitting = [each for each in stored if all(value in (None, getattr(each.job, key)) for key, value in wanted.items())]
     if not fitting:
-        present = sorted({f"{r.job.method} ({r.job.backbone}, {r.job.preset} preset, seed {r.job.pretrain_seed})" for r in stored})
+        present = sorted(
+            {f"{r.job.method} ({r.job.backbone}, {r.job.preset} preset, seed {r.job.pretrain_seed})" for r in stored}
+        )
         raise HarnessError(
             f"{store.folder} has no weights of {name} that fit. It has: {', '.join(present) or 'none'}. "
             "Pretrain with `run`, or name another --results folder."
@@ -70,17 +75,27 @@ def stored_pretraining(store: Store, method: str, backbone: str | None, preset: 
         )
     fitting, outdated = [each for each in fitting if not edits[each.job.id]], superseded(each.job for each in records)
     # A plain backbone comes before a variant for segmentation, and the whole training set before a part of it.
-    ranks = [(r.job.group in outdated, r.job.per_point, bool(r.job.control_of), "held_out" in (d.key for d in r.job.differences)) for r in fitting]
+    ranks = [
+        (
+            r.job.group in outdated,
+            r.job.per_point,
+            bool(r.job.control_of),
+            "held_out" in (d.key for d in r.job.differences),
+        )
+        for r in fitting
+    ]
     first, *others = fitting = [each for each, rank in zip(fitting, ranks, strict=True) if rank == min(ranks)]
     if not others:
         return first
     rows = [
-        f"  {store.weights_path(job.id)}  {job.backbone}, {job.preset} preset, {job.precision}, on {job.pretrain_data}  "
-        + " ".join(assignments(job.overrides))
+        f"  {store.weights_path(job.id)}  {job.backbone}, {job.preset} preset, "
+        + " ".join([f"{job.precision}, on {job.pretrain_data} ", *assignments(job.overrides)])
         for job in (each.job for each in fitting)
     ]
     advice = "Pass one of these as --checkpoint, or choose with --backbone or --preset where they differ:"
-    raise HarnessError("\n".join([f"{store.folder} has {len(rows)} pretrainings of {name}. {advice}", *map(str.rstrip, rows)]))
+    raise HarnessError(
+        "\n".join([f"{store.folder} has {len(rows)} pretrainings of {name}. {advice}", *map(str.rstrip, rows)])
+    )
 
 
 def _description(dataset: Dataset) -> dict[str, np.ndarray]:
@@ -147,7 +162,9 @@ def embed(
     if out is not None:
         out = Path(out).expanduser()
         _check_destination(out)
-    inputs = Inputs(data_folder=data_folder(None if data is None else Path(data).expanduser()), up_axis=up_axis, columns=columns)
+    inputs = Inputs(
+        data_folder=data_folder(None if data is None else Path(data).expanduser()), up_axis=up_axis, columns=columns
+    )
     is_named = isinstance(dataset, str | Path | Dataset)
     shapes = datasets.load(dataset, inputs) if is_named else from_arrays(dataset, up_axis=up_axis or "y")
     console.print(*found.description(weights.settings), *found.repairs(), *datasets.how_read(shapes), sep="\n")

@@ -1,4 +1,4 @@
-"""Weights that were not pretrained here: a checkpoint file, or an encoder with the weights that it builds itself with."""
+"""Weights that were not pretrained here: a checkpoint file, or an encoder with its own weights."""
 
 import hashlib
 import marshal
@@ -85,6 +85,8 @@ def randomised(backbone: type[Backbone]) -> type[Backbone]:
                 if reset := getattr(layer, "reset_parameters", None) or getattr(layer, "_reset_parameters", None):
                     reset()
                 elif list(layer.parameters(recurse=False)):
-                    raise UnsupportedError(f"{name or self.name} has parameters but no `reset_parameters` to redraw them")
+                    raise UnsupportedError(
+                        f"{name or self.name} has parameters but no `reset_parameters` to redraw them"
+                    )
 
     return Randomised

@@ -78,7 +78,11 @@ def _backbones(methods: dict[Plugin, type[Method]]) -> dict[str, Plugin]:
 
 
 def pair(
-    methods: dict[Plugin, type[Method]], request: Request, preset: Preset, overrides: Overrides, imports: Sequence[Job] = ()
+    methods: dict[Plugin, type[Method]],
+    request: Request,
+    preset: Preset,
+    overrides: Overrides,
+    imports: Sequence[Job] = (),
 ) -> Iterator[Pairing | str]:
     """Yields the pairings, and for each one that cannot work its reason."""
     known, asked = _backbones(methods), listed(request.backbone)

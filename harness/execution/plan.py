@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from harness.backbones.weights import is_damaged
+from harness.execution.compute import code_behind
 from harness.execution.placement import Placement
 from harness.execution.request import Request
+from harness.execution.running import named_files
 from harness.plugins.code import Code
 from harness.runs.job import Job
 from harness.runs.store import Stamp, Store
@@ -27,6 +29,17 @@ class Plan:
     missing: dict[str, str] = field(default_factory=dict)  # how to get each dataset that is absent
     unsupported: dict[str, None] = field(default_factory=dict)  # pairings, each with its reason
     broken: dict[str, None] = field(default_factory=dict)  # plug-ins, each with its traceback
+
+    def identified(self, job: Job, parent: Job | None = None) -> Job:
+        """The job with the digests of its code and files, and so with its id."""
+        code = code_behind(job)
+        self.code |= {each.digest: each for each in code.values()}
+        settings = job.settings | ({"files": files} if (files := named_files(job)) else {})
+        code_digests, differences = (
+            {part: each.digest for part, each in code.items()},
+            list(dict.fromkeys(job.differences)),
+        )
+        return job.replace(code=code_digests, settings=settings, differences=differences).identified(parent)
 
     @cached_property
     def timed(self) -> frozenset[str]:

@@ -1,7 +1,7 @@
 """Turns a request into jobs, checking every name, setting and dataset on the way."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
@@ -10,42 +10,32 @@ from pathlib import Path
 from typing import Any
 
 from harness.backbones.base import Backbone
-from harness.backbones.weights import backbone_in, backbone_plugin, checksum
+from harness.backbones.weights import backbone_in
 from harness.contracts.protocol import Protocol, Task
 from harness.data.catalog import data_folder
 from harness.data.demo_names import DEMO_DATASETS, DEMO_PRETRAINING
 from harness.differences import Difference
 from harness.errors import HarnessError, MissingDataError, UnsupportedError
 from harness.execution import datasets, imports
-from harness.execution.compute import backbone_of, code_behind, imported_weights, protocol_of
+from harness.execution.compute import protocol_of
 from harness.execution.overrides import Overrides
 from harness.execution.pairings import Pairing, pair
 from harness.execution.placement import place
 from harness.execution.plan import Plan
 from harness.execution.request import Request, Source, as_words, listed, plugins
-from harness.execution.running import named_files, timing_machine, versions
+from harness.execution.running import timing_machine, versions
+from harness.execution.starts import Starts, as_differences
 from harness.execution.sweeps import Point, expand
 from harness.plugins import loading
-from harness.plugins.discovery import Plugin, PluginError, discover, own_traceback
-from harness.plugins.published import CLAIM_SIGN, claimed_method, figure_files
+from harness.plugins.discovery import Plugin, PluginError, own_traceback
 from harness.runs.code_history import recall_side_files
 from harness.runs.job import CHECKPOINT, Inputs, Job
 from harness.runs.store import Store
-from harness.settings import Preset, TrainingSettings, named_preset, spelt
+from harness.settings import Preset, named_preset
 from harness.training.method import Method
 
 DEFAULT_PROTOCOL = "linear-probe"
 MOST_JOBS = 100_000
-
-
-def _as_differences(changes: Mapping[str, Any]) -> list[Difference]:
-    return [Difference(key, spelt(value)) for key, value in changes.items()]
-
-
-def _with(job: Job, **inputs: Any) -> Job:
-    """The job with further inputs. Dictionaries add to those that it has."""
-    more = {name: getattr(job.inputs, name) | new for name, new in inputs.items() if name in ("plugins", "datasets")}
-    return job.replace(inputs=replace(job.inputs, **inputs | more))
 
 
 class _Planner:
@@ -53,25 +43,26 @@ class _Planner:
 
     def __init__(self, point: Point, plan: Plan, blank: Job) -> None:
         self.point, self.request, self.plan = point, point.request, plan
-        self.blank = _with(blank.replace(sweeps=list(point.rows)), own_recipe=self.request.recipe == "method")
+        self.blank = blank.replace(sweeps=list(point.rows)).with_inputs(own_recipe=self.request.recipe == "method")
         methods = plugins("method", self.request.method)
         protocols = plugins("protocol", self.request.protocol or DEFAULT_PROTOCOL)
         self.overrides = Overrides(self.request.settings, [plugin.name for plugin in methods + protocols])
+        self.starts = Starts(plan, self.request, self.overrides)
         self.protocols: dict[Plugin, type[Protocol]] = {}
         self.methods: dict[Plugin, type[Method]] = {}
-        self.imports = [self.checkpoint(self.request.checkpoint)] if self.request.checkpoint else []
+        self.imports = [self.starts.checkpoint(self.request.checkpoint, self.blank)] if self.request.checkpoint else []
         if self.request.encoder is not None:
             encoder = imports.encoder_class(self.request.encoder)
             name = imports.checked_name(self.request.name or encoder.name)
-            self.imports.append(self.encoder(name, encoder, _with(self.blank, encoder=encoder)))
+            self.imports.append(self.starts.encoder(name, encoder, self.blank.with_inputs(encoder=encoder)))
         for plugin in protocols:
             with self.noting_obstacles(plugin.name):
                 self.protocols[plugin] = plugin.load(Protocol)
         for plugin in methods:
             with self.noting_obstacles(plugin.name):
                 if plugin.classes(Backbone) and not plugin.classes(Method):
-                    start = _with(self.blank, plugins={"backbone": plugin})
-                    self.imports.append(self.encoder(plugin.name, backbone_in(plugin), start))
+                    start = self.blank.with_inputs(plugins={"backbone": plugin})
+                    self.imports.append(self.starts.encoder(plugin.name, backbone_in(plugin), start))
                 elif plugin.classes(Method) or "all" not in listed(self.request.method):
                     self.methods[plugin] = plugin.load(Method)
 
@@ -92,47 +83,14 @@ class _Planner:
         except Exception as error:
             self.plan.broken[f"Planning failed:\n{own_traceback(error)}"] = None
 
-    def identified(self, job: Job, parent: Job | None = None) -> Job:
-        code = code_behind(job)
-        self.plan.code |= {each.digest: each for each in code.values()}
-        settings = job.settings | ({"files": files} if (files := named_files(job)) else {})
-        code_digests, differences = {part: each.digest for part, each in code.items()}, list(dict.fromkeys(job.differences))
-        return job.replace(code=code_digests, settings=settings, differences=differences).identified(parent)
-
-    def imported(self, job: Job, source: dict[str, Any], network: Any, differences: list[Difference]) -> Job:
-        network, changes = self.overrides.apply(network, "backbone")
-        settings = {CHECKPOINT: source, "backbone": network.model_dump(mode="json")}
-        differences = [*job.differences, *differences, *_as_differences(changes)]
-        job = job.replace(kind="import", settings=settings, overrides=changes, differences=differences)
-        weights, fingerprint = imported_weights(job)
-        made = {"pretrain_data": weights.provenance.pretrain_data, "control": not weights.provenance.pretrained}
-        return self.identified(job.replace(fingerprints={CHECKPOINT: fingerprint}, **made))
-
-    def encoder(self, name: str, backbone: type[Backbone], start: Job) -> Job:
-        job, own = start.replace(method=name, backbone=backbone.name), Difference("encoder", text="an encoder's own weights")
-        return self.imported(job, {"layout": "encoder"}, backbone.defaults(self.plan.preset), [own])
-
-    def checkpoint(self, path: Path) -> Job:
-        checkpoint, request = imports.checkpoint_at(path), self.request
-        found, source = checkpoint.found, checkpoint.found.provenance.method
-        name = imports.checked_name(path.stem if request.name is None else request.name, source)
-        if request.backbone and not {found.backbone.name, "all"} & set(listed(request.backbone)):
-            raise HarnessError(f"{path} holds a {found.backbone.name} backbone. Leave out --backbone, or include it.")
-        fields = type(found.settings).model_fields
-        weights = checkpoint.weights({k: value for k, value in self.overrides.values["backbone"].items() if k in fields})
-        self.plan.notes |= dict.fromkeys(checkpoint.description(weights.settings))
-        if source in figure_files() and claimed_method(name) != source:
-            self.plan.notes[f"  For the published figures of {source} beside the scores: --name {source}{CLAIM_SIGN}LABEL"] = None
-        files = {"backbone": backbone_plugin(found.backbone.name, source)}
-        files |= {"method": discover("method")[source]} if request.recipe == "method" and source in discover("method") else {}
-        job = _with(self.blank.replace(method=name, backbone=found.backbone.name), plugins=files, checkpoint=path)
-        converted = {"layout": checkpoint.layout, "tensors": checksum(found.state)}  # so its reader need not be hashed
-        return self.imported(job, converted, found.settings, checkpoint.differences())
-
     def pretraining_source(self, method: type[Method], scored: Source | None) -> Source:
         if self.request.pretrain_data is not None:
             return self.request.pretrain_data
-        if method.pretrain_data is None and scored is not None and not datasets.is_demo(getattr(scored, "name", scored)):
+        if (
+            method.pretrain_data is None
+            and scored is not None
+            and not datasets.is_demo(getattr(scored, "name", scored))
+        ):
             return scored
         source = DEMO_PRETRAINING if self.plan.preset == "demo" else method.pretrain_data or "modelnet40"
         try:
@@ -141,51 +99,6 @@ class _Planner:
             other = "DIR" if source == "modelnet40" else "modelnet40, or --pretrain-data DIR"
             raise MissingDataError(f"{error} Or pretrain on other shapes: --pretrain-data {other}.") from None
         return source
-
-    def pretraining(self, pairing: Pairing, job: Job, per_point: bool) -> Job:
-        """The first seed's job. `job` has its datasets."""
-        preset, method, copied = self.plan.preset, pairing.method.load(Method), pairing.control_of
-        shapes = datasets.pretraining_set(job.inputs)
-        if (count := len(shapes.train)) < 2:
-            raise HarnessError(f"Pretraining needs two or more training shapes, and {shapes.name} has {count}.")
-        settings, changes = pairing.settings(preset, self.overrides, count)
-        plain, network_changes = pairing.network(preset, self.overrides)
-        network = plain.for_segmentation() if per_point and not isinstance(copied, Job) else plain
-        departures = [each if isinstance(each, Difference) else Difference(each) for each in method.departures(settings)]
-        differences = [*job.differences, *shapes.differences, *departures]
-        if isinstance(settings, TrainingSettings):
-            if settings.batch_size > count:
-                settings = settings.replace(batch_size=count)
-                differences.append(Difference("batch", str(count), f"one batch of all {count} pretraining shapes"))
-            _check_ranks(pairing.method, settings.batch_size, self.plan.placement.engine.ranks)
-        parts = {"method": settings.model_dump(mode="json"), "backbone": network.model_dump(mode="json")}
-        files = {"method": pairing.method, "backbone": pairing.backbone_plugin}
-        if isinstance(copied, Pairing):
-            theirs, their_changes = copied.settings(preset, self.overrides)
-            parts["control_of"] = theirs.model_dump(mode="json", exclude=set(TrainingSettings.model_fields))
-            changes |= {key: value for key, value in their_changes.items() if key in parts["control_of"]}
-            job, files["control_of"] = job.replace(control_of=copied.method.name), copied.method
-        elif copied and copied.inputs.checkpoint:
-            job = job.replace(control_of=CHECKPOINT)
-            differences.append(Difference("control_of", CHECKPOINT, "the backbone settings of an imported checkpoint"))
-        elif copied:
-            job, parts["encoder"] = _with(job, encoder=copied.inputs.encoder), dict(copied.fingerprints)
-        job = _with(job, plugins={role: file for role, file in files.items() if file}).replace(
-            method=pairing.method.name,
-            control=not method.pretrained,
-            backbone=pairing.backbone.name,
-            per_point=network != plain,
-            pretrain_data=shapes.name,
-            dataset=shapes.name,
-            settings=parts,
-            overrides=changes | network_changes,
-            fingerprints={"pretraining": shapes.fingerprint},
-            differences=differences + _as_differences(changes | network_changes),
-        )
-        if "encoder" in parts:
-            randomised, network = backbone_of(job)
-            randomised(network)  # raises where a layer cannot be redrawn
-        return self.identified(job)
 
     def sources(self, protocol: type[Protocol]) -> list[Source | None]:
         """The datasets asked for, or else the protocol's own."""
@@ -198,7 +111,7 @@ class _Planner:
     def scoring(self, job: Job, source: Source | None) -> Job:
         if source is None:
             return job
-        job = _with(job, datasets={"scored": source}, validating=self.request.split == "val")
+        job = job.with_inputs(datasets={"scored": source}, validating=self.request.split == "val")
         datasets.scored_set(job.inputs)
         return job
 
@@ -234,7 +147,7 @@ class _Planner:
             shapes = self.pretraining_source(self.methods[pairing.method], source)
             datasets.load(shapes, self.blank.inputs)
             if job:
-                first = self.pretraining(pairing, _with(job, datasets={"pretraining": shapes}), per_point)
+                first = self.starts.pretraining(pairing, job.with_inputs(datasets={"pretraining": shapes}), per_point)
                 for seed in range(self.request.pretrain_seeds):
                     self.add_evaluations(first.replace(pretrain_seed=seed, seed=seed).identified(), plugin, label)
 
@@ -247,7 +160,7 @@ class _Planner:
 
     def add_evaluations(self, start: Job, plugin: Plugin, label: str) -> None:
         timing = plugin.load(Protocol).measures_pretraining
-        job = _with(start, plugins={"protocol": plugin}).replace(
+        job = start.with_inputs(plugins={"protocol": plugin}).replace(
             kind="evaluate",
             parent=None if timing and not self.is_timed_here(start) else start.id,
             protocol=plugin.name,
@@ -268,13 +181,13 @@ class _Planner:
             if tasks and job.parent:
                 self.add(start)
             for task in tasks:
-                self.add_task(_with(job, protocol_settings=settings.model_dump()), start, task, changes)
+                self.add_task(job.with_inputs(protocol_settings=settings.model_dump()), start, task, changes)
 
     def with_conditions(self, job: Job, protocol: Protocol) -> Job:
         """The job with its dataset, any overlap with its pretraining, and the recipe where there is a choice."""
         setup, scored, overrides = protocol.setup, protocol.dataset, job.overrides
         differences = [*job.differences, *scored.differences]
-        for dataset in filter(None, (scored, setup.pretraining and setup.pretraining.dataset)):
+        for dataset in (scored, setup.pretraining.dataset if setup.pretraining else scored):
             self.plan.notes |= dict.fromkeys(datasets.how_read(dataset))
         if setup.pretraining and not job.machine:
             differences += datasets.overlap(setup.pretraining.dataset, scored, self.request.allow_overlap)
@@ -285,7 +198,9 @@ class _Planner:
                 differences.append(Difference("recipe", "method", "its paper's own fine-tuning recipe"))
                 overrides = overrides | {"recipe": "method"}
             else:
-                differences.append(Difference("recipe", "backbone", "the backbone's fine-tuning recipe, not its paper's"))
+                differences.append(
+                    Difference("recipe", "backbone", "the backbone's fine-tuning recipe, not its paper's")
+                )
         fingerprints = job.fingerprints | {"scored": scored.fingerprint}
         return job.replace(dataset=scored.name, fingerprints=fingerprints, differences=differences, overrides=overrides)
 
@@ -305,14 +220,14 @@ class _Planner:
             settings=blank.settings | {"protocol": settings},
             overrides=blank.overrides | own,
             fingerprints=blank.fingerprints | task.fingerprints,
-            differences=[*blank.differences, *stated, *_as_differences(own)],
+            differences=[*blank.differences, *stated, *as_differences(own)],
             command=_repeating(blank, self.request, changes),
         )
-        job = self.identified(job, parent)
+        job = self.plan.identified(job, parent)
         for seed in range(task.seeds):
             self.add(job.replace(seed=seed).identified(parent))
         if job.parent:
-            self.plan.jobs[parent.id] = _with(self.plan.jobs[parent.id], keeps_weights=True)
+            self.plan.jobs[parent.id] = self.plan.jobs[parent.id].with_inputs(keeps_weights=True)
         return job
 
     def add(self, job: Job) -> None:
@@ -327,17 +242,7 @@ def _too_large() -> HarnessError:
     return HarnessError(f"That is over {MOST_JOBS:,} jobs, the limit of one command. Ask for fewer seeds or settings.")
 
 
-def _check_ranks(method: Plugin, batch_size: int, ranks: int) -> None:
-    if ranks > 1 and not method.load(Method).spans_ranks:
-        raise HarnessError(
-            f"{method.name} does not say that its loss holds when a batch is split over {ranks} processes. "
-            "Set `spans_ranks` as docs/clusters.md describes, or pretrain it on one device."
-        )
-    if batch_size % ranks:
-        raise HarnessError(f"{method.name}'s batch of {batch_size} cannot be split evenly over {ranks} processes. Use a divisor.")
-
-
-def _repeating(job: Job, request: Request, protocol_changes: Mapping[str, Any]) -> list[str]:
+def _repeating(job: Job, request: Request, protocol_changes: dict[str, Any]) -> list[str]:
     """The options that repeat a job. Files and folders go by name, so that a record tells nothing of the machine."""
     options: dict[str, Any] = {}
     if request.checkpoint and (job.inputs.checkpoint or job.control_of == CHECKPOINT):
@@ -349,7 +254,9 @@ def _repeating(job: Job, request: Request, protocol_changes: Mapping[str, Any]) 
         options = {"method": job.method}
     options |= {"protocol": job.protocol, "dataset": job.dataset, "split": job.inputs.validating and "val"}
     options |= {"preset": job.preset, "recipe": job.overrides.get("recipe")}
-    options |= {name: getattr(request, name) for name in ("precision", "up_axis", "columns", "deterministic", "allow_overlap")}
+    options |= {
+        name: getattr(request, name) for name in ("precision", "up_axis", "columns", "deterministic", "allow_overlap")
+    }
     options["settings"] = {key: value for key, value in (job.overrides | protocol_changes).items() if key != "recipe"}
     return as_words({name: value for name, value in options.items() if value})
 
@@ -358,7 +265,9 @@ def _preset(request: Request, folder: Path | None, on_gpu: bool) -> tuple[Preset
     """The preset, and a sentence that says why and how to get another."""
     if request.preset:
         unused = request.preset == "demo" and folder and not request.dataset
-        return named_preset(request.preset), "as asked." + " It uses your data only if you name a --dataset." * bool(unused)
+        return named_preset(request.preset), "as asked." + " It uses your data only if you name a --dataset." * bool(
+            unused
+        )
     if not folder and all(map(datasets.is_demo, listed([request.dataset, request.pretrain_data]))):
         advice = "For real data, pass --data DIR or run `python -m harness data`."
         return "demo", f"as there is no data folder: generated shapes, tiny models. {advice}"
@@ -369,7 +278,12 @@ def _preset(request: Request, folder: Path | None, on_gpu: bool) -> tuple[Preset
 
 def make_plan(request: Request) -> Plan:
     """The rows of a sweep share one plan, and so their identical jobs."""
-    placement, points, folder, store = place(request), expand(request), data_folder(request.data), Store(request.results)
+    placement, points, folder, store = (
+        place(request),
+        expand(request),
+        data_folder(request.data),
+        Store(request.results),
+    )
     preset, reason = _preset(request, folder, placement.engine.device.type == "cuda")
     seeds = request.seeds or (3 if preset == "demo" else 10)
     if prod((len(points), request.pretrain_seeds, seeds)) > MOST_JOBS:
@@ -389,7 +303,11 @@ def make_plan(request: Request) -> Plan:
         tags=listed(request.tag),
         requested=time.time(),
         inputs=Inputs(
-            data_folder=folder, up_axis=request.up_axis, columns=request.columns, seeds=seeds, tensorboard=request.tensorboard
+            data_folder=folder,
+            up_axis=request.up_axis,
+            columns=request.columns,
+            seeds=seeds,
+            tensorboard=request.tensorboard,
         ),
     )
     with loading.afresh():

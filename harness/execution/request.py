@@ -27,7 +27,9 @@ def option(typed: type, help: str, default: Any = None, metavar: str | None = No
     The rules are `choices`, and for a count its `limits`.
     """
     metadata = {"typed": typed, "help": help, "metavar": metavar or "|".join(rules.get("choices", ())) or None} | rules
-    return field(default_factory=dict, metadata=metadata) if typed is dict else field(default=default, metadata=metadata)
+    return (
+        field(default_factory=dict, metadata=metadata) if typed is dict else field(default=default, metadata=metadata)
+    )
 
 
 def flag(name: str) -> str:
@@ -63,22 +65,30 @@ class Request:
         str, "Fine-tune all methods alike, or each as its own paper does.", "backbone", choices=("backbone", "method")
     )
     dataset: Source = option(list, "Names or folders to score on. Default: the protocol's own.", metavar="NAMES")
-    split: str | None = option(str, "Where scores are taken. Default: test, or val for a grid.", choices=("val", "test"))
+    split: str | None = option(
+        str, "Where scores are taken. Default: test, or val for a grid.", choices=("val", "test")
+    )
     pretrain_data: Source = option(str, "A name or a folder. Default: the method's own.")
     allow_overlap: bool = option(bool, "Pretrain even on shapes that are scored. The report says so.", False)
     data: Path | None = option(Path, "The folder of the benchmarks. Default: HARNESS_DATA.", metavar="DIR")
-    up_axis: str | None = option(str, "Which way is up in your own clouds. Default: the files', or y.", metavar="[-]x|y|z")
+    up_axis: str | None = option(
+        str, "Which way is up in your own clouds. Default: the files', or y.", metavar="[-]x|y|z"
+    )
     columns: str | None = option(str, "The columns of your own clouds, such as id,x,y,z.", metavar="NAMES")
     preset: str | None = option(
         str, "Default: demo without data, small without a GPU.", choices=("demo", "small", "paper")
     )
-    seeds: int | None = option(int, "Seeds or folds of each score. Default: 10, or 3 in the demo.", limits=(1, MOST_SEEDS))
+    seeds: int | None = option(
+        int, "Seeds or folds of each score. Default: 10, or 3 in the demo.", limits=(1, MOST_SEEDS)
+    )
     pretrain_seeds: int = option(int, "Pretraining runs of each method.", 1, limits=(1, MOST_SEEDS))
     settings: dict[str, Any] = option(dict, "A method's KEY, backbone.KEY or PROTOCOL.KEY. See `list NAME`.")
     tag: Names | None = option(list, "Labels for these jobs, by which to choose them later.", metavar="NAMES")
     accept_edits: bool = option(bool, "Keep finished jobs, although the code has changed since they ran.", False)
     results: Path = option(Path, "Where records and weights go.", Path("results"), "DIR")
-    device: Names | None = option(str, "cpu, cuda, mps, or a list such as cuda:0,cuda:1. Default: cuda if there is one.")
+    device: Names | None = option(
+        str, "cpu, cuda, mps, or a list such as cuda:0,cuda:1. Default: cuda if there is one."
+    )
     precision: str | None = option(str, "Default: 16 bits on CUDA only.", choices=("float32", "bfloat16", "float16"))
     compile: str = option(str, "auto compiles long runs on CUDA.", "auto", choices=("auto", "always", "never"))
     deterministic: bool = option(bool, "Repeatable kernels on CUDA. Slower.", False)
@@ -109,7 +119,9 @@ class Request:
             if "choices" in rules and value not in rules["choices"]:
                 raise unknown(each.name, value, rules["choices"])
             if "limits" in rules and not (isinstance(value, int) and rules["limits"][0] <= value <= rules["limits"][1]):
-                raise HarnessError("{} must be between {} and {:,}, not {!r}.".format(flag(each.name), *rules["limits"], value))
+                raise HarnessError(
+                    "{} must be between {} and {:,}, not {!r}.".format(flag(each.name), *rules["limits"], value)
+                )
         if file := next((path for path in (self.results, *self.results.parents) if path.is_file()), None):
             raise HarnessError(f"--results needs a folder, and {file} is a file.")
         self._check_what_is_scored()
@@ -152,7 +164,9 @@ class Request:
     def given(self) -> dict[str, Any]:
         """The options that are not at their defaults."""
         pairs = ((each, getattr(self, each.name)) for each in fields(self))
-        return {each.name: value for each, value in pairs if value is not each.default and value not in (each.default, {})}
+        return {
+            each.name: value for each, value in pairs if value is not each.default and value not in (each.default, {})
+        }
 
     def command(self, without: Sequence[str] = ()) -> str:
         """The command line that makes this request."""

@@ -19,7 +19,7 @@ from harness.execution.compute import code_behind, compute, imported_weights, ta
 from harness.plugins import loading
 from harness.runs import code_history
 from harness.runs.job import CHECKPOINT, Job, digest
-from harness.runs.records import Outcome, Record
+from harness.runs.records import SUMMARY, Outcome, Record
 from harness.runs.store import Stamp, Store
 from harness.training.engine import Engine
 
@@ -70,7 +70,9 @@ def _checked_files(job: Job, store: Store) -> dict[Path, str]:
         protocol, task = task_of(job)
         found |= {"scored": protocol.dataset.fingerprint} | task.fingerprints
     named = named_files(job)
-    same_code = {part: each.digest for part, each in code.items()} == job.code and named == job.settings.get("files", {})
+    same_code = {part: each.digest for part, each in code.items()} == job.code and named == job.settings.get(
+        "files", {}
+    )
     if not (same_code and found.items() <= job.fingerprints.items()):
         raise HarnessError(CHANGED)
     files = {path: each.files.get(path, "") for each in code.values() for path in (*each.modules, *each.files)}
@@ -131,7 +133,7 @@ def run_job(job: Job, store: Store, engine: Engine, planned: Stamp = None) -> Re
             if job.machine not in ("", machine := timing_machine(hardware)):
                 # Slurm's nodes are not known when it is planned. It keeps its id, but is pooled only with its like.
                 job = job.replace(machine=machine, group=digest(job.group, machine))
-            summary = outcome.model_dump(include={"scores", "details", "timed_on"})
+            summary = outcome.model_dump(include=SUMMARY)
             result = record_of(job, hardware, time.perf_counter() - started, **summary)
             engine.once(lambda: _keep(result, outcome, weights, store))
             return result

@@ -36,8 +36,8 @@ class Tally:
         if record.error and recall_side_files(self.plan.store) > self.plan.side_files:
             raise OutdatedPlanError(record.error)
         self.ended += 1
-        first = {score.setting: score for score in reversed(record.scores) if score.selection == "last"}
-        scores = "".join(f"{s.setting if len(first) > 1 else s.metric} {s.value:.1f}, " for s in reversed(first.values()))
+        shown = record.headlines()
+        scores = "".join(f"{score.setting if shown[1:] else score.metric} {score.value:.1f}, " for score in shown)
         result = f"FAILED. {record.error}" if record.error else scores + duration(record.seconds)
         console.print(f"[{self.ended}/{len(self.plan.pending)}] {record.job.title}: {result}")
         if record.error:

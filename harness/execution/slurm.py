@@ -13,16 +13,16 @@ import torch
 
 from harness import ranks
 from harness.errors import HarnessError
-from harness.progress import console
-from harness.execution.running import record_of, run_when_unlocked
-from harness.runs.job import Job
-from harness.runs.store import Stamp, Store
-from harness.training.engine import Engine
-from harness.execution.schedule import Tally
-from harness.execution.torchrun import join_ranks
 from harness.execution.plan import Plan
 from harness.execution.request import Request
+from harness.execution.running import record_of, run_when_unlocked
+from harness.execution.schedule import Tally
+from harness.execution.torchrun import join_ranks
+from harness.progress import console
+from harness.runs.job import Job
 from harness.runs.status import live_tasks
+from harness.runs.store import Stamp, Store
+from harness.training.engine import Engine
 
 DEFAULT_MINUTES = 240
 MOST_REQUEUES = 100
@@ -102,7 +102,9 @@ def _submit_array(plan: Plan, jobs: list[Job], processes: int, exclusive: bool, 
 
     executor = submitit.SlurmExecutor((plan.store.folder / "slurm"), MOST_REQUEUES)
     executor.update_parameters(**_parameters(plan, processes, exclusive, after))
-    engine = replace(plan.placement.engine, ranks=processes, shared=plan.placement.engine.device.type == "cpu" and not exclusive)
+    engine = replace(
+        plan.placement.engine, ranks=processes, shared=plan.placement.engine.device.type == "cpu" and not exclusive
+    )
     stamps = [plan.pending[job.id] for job in jobs]
     kept = _site_variables(plan.request)
     try:
@@ -124,8 +126,12 @@ def _submit(plan: Plan) -> dict[str, str]:
     while left:
         arrays: dict[tuple[int, bool, str | None], list[Job]] = defaultdict(list)
         for job in (job for job in left.values() if job.parent not in left):
-            exclusive = plan.placement.engine.device.type == "cpu" and job.id in plan.timed  # a GPU is a job's own anyway
-            arrays[plan.placement.engine.ranks if job.pretrains else 1, exclusive, tasks.get(job.parent or "")].append(job)
+            exclusive = (
+                plan.placement.engine.device.type == "cpu" and job.id in plan.timed
+            )  # a GPU is a job's own anyway
+            arrays[plan.placement.engine.ranks if job.pretrains else 1, exclusive, tasks.get(job.parent or "")].append(
+                job
+            )
         for conditions, jobs in arrays.items():
             for part in range(parts := math.ceil(len(jobs) / LONGEST_ARRAY)):
                 tasks |= _submit_array(plan, jobs[part::parts], *conditions)
@@ -153,6 +159,8 @@ def _follow(plan: Plan, tasks: dict[str, str], tally: Tally) -> None:
 
 def execute(plan: Plan, tally: Tally) -> None:
     tasks = _submit(plan)
-    console.print(f"Their logs are in {(plan.store.folder / "slurm")}. They go on without this command; scancel stops them.")
+    console.print(
+        f"Their logs are in {(plan.store.folder / 'slurm')}. They go on without this command; scancel stops them."
+    )
     if not plan.request.detach:
         _follow(plan, tasks, tally)

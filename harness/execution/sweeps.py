@@ -1,18 +1,20 @@
-"""Expands a sweep into the plain requests that it stands for."""
+"""Expands a sweep into the plain requests that it stands for, and names a grid's winner."""
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from math import prod
+from math import isnan, nan, prod
+from statistics import fmean
 from typing import Any, NamedTuple
 
-from harness.plugins.published import ablations
 from harness.errors import HarnessError, unknown
 from harness.execution.request import Request, listed
-
-from harness.runs.job import SweepRow
+from harness.plugins.published import ablations
+from harness.runs.job import Job, SweepRow
+from harness.runs.records import Record
 from harness.settings import assignments
 
 MOST_POINTS = 1_000
@@ -24,7 +26,6 @@ class Point(NamedTuple):
     request: Request
     rows: tuple[SweepRow, ...] = ()
     default_dataset: str | None = None  # an ablation's, in place of the protocol's own
-
 
 
 def grid_values(key: str, values: str | Sequence[Any]) -> list[Any]:
@@ -50,7 +51,10 @@ def _ablation_rows(request: Request) -> list[Point]:
         if name not in known:
             raise unknown("ablation", name, [*known, "all"])
         table = known[name]
-        chosen = {"backbone": request.backbone or table.backbone, "protocol": request.protocol or table.protocol}
+        chosen: dict[str, Any] = {
+            "backbone": request.backbone or table.backbone,
+            "protocol": request.protocol or table.protocol,
+        }
         plain = replace(request, ablation=None, method=table.method, **chosen)
         start = Point(plain, default_dataset=None if request.protocol else table.dataset)
         points += [_varied(start, row.settings, SweepRow("ablation", name, row.label)) for row in table.rows]
@@ -69,3 +73,23 @@ def expand(request: Request) -> list[Point]:
     grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     name = ",".join(sorted(axes))
     return [_varied(p, each, SweepRow("grid", name, shlex.join(assignments(each)))) for p in points for each in grid]
+
+
+def winners(request: Request, records: Sequence[Record], planned: Mapping[str, Job]) -> Iterator[str]:
+    """Lines that name the best point of a grid, and the command that scores it on the test set.
+
+    A point's score is the mean, over its seeds and settings, of each setting's first metric in its `last` reading.
+    """
+    scores: dict[tuple[str, ...], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for record in (record for record in records if not record.job.control):
+        job, signs = planned[record.job.id], {"higher": 1, "lower": -1, None: nan}
+        signed = [signs[score.better] * score.value for score in record.headlines()]
+        for row in (row for row in job.sweeps if row.kind == "grid"):
+            scores[job.method, job.backbone, job.stage, job.dataset][row.row] += signed or [nan]
+    for (method, backbone, protocol, dataset), points in scores.items():
+        if means := {row: mean for row, values in points.items() if not isnan(mean := fmean(values))}:
+            winner = max(means, key=means.__getitem__)
+            settings = request.settings | dict(pair.split("=", 1) for pair in shlex.split(winner))
+            command = replace(request, grid={}, split=None, settings=settings).command(without=["accept_edits"])
+            yield f"Best on validation for {method} on {backbone}, {protocol}, {dataset}: {winner}."
+            yield f"  To score it on the test set: {command}"

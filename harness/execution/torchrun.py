@@ -9,10 +9,9 @@ import torch.distributed as dist
 
 from harness import ranks
 from harness.errors import HarnessError
-from harness.execution.running import run_when_unlocked
-from harness.execution.schedule import Slot, schedule
-from harness.execution.schedule import Tally
 from harness.execution.plan import Plan
+from harness.execution.running import run_when_unlocked
+from harness.execution.schedule import Slot, Tally, schedule
 from harness.training.engine import Engine
 
 

@@ -11,15 +11,14 @@ from dataclasses import replace
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor, process_executor
 
-from harness.progress import labelled_lines
-from harness.execution.running import record_of, run_job
-from harness.plugins import loading
-from harness.runs.job import Job
-from harness.runs.store import Stamp, Store
-from harness.execution.schedule import Slot, schedule
-from harness.execution.schedule import Tally
 from harness.execution.plan import Plan
+from harness.execution.running import record_of, run_job
+from harness.execution.schedule import Slot, Tally, schedule
+from harness.plugins import loading
+from harness.progress import labelled_lines
+from harness.runs.job import Job
 from harness.runs.records import Record
+from harness.runs.store import Stamp, Store
 from harness.training.engine import Engine
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

@@ -10,6 +10,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -19,7 +20,9 @@ from harness.plugins.loading import PACKAGE, file_digest, is_own, side_files, so
 
 CONTRACTS = {"Method", "Backbone", "Protocol", "Setup"}
 DESCRIBING = {"defaults", "backbone_changes", "recipe", "departures", "estimate_seconds", "exhibits"}  # their methods
-MESSAGES = re.compile(r"(console\.)?print|warnings\.warn|log(ger|ging)?\.(debug|info|warning)|Difference|.*left_out\.append")
+MESSAGES = re.compile(
+    r"(console\.)?print|warnings\.warn|log(ger|ging)?\.(debug|info|warning)|Difference|.*left_out\.append"
+)
 EXHIBITS, CAPTIONS = {"Cloud", "Clouds", "Heatmap", "Scatter"}, {"title", "x", "y", "unit", "label", "legend"}
 OPENED_BY_LIBRARIES = (".safetensors", ".h5", ".hdf5")  # without Python's `open`, so only their names can be seen
 
@@ -65,7 +68,9 @@ class _WithoutProse(ast.NodeTransformer):
             node.msg = None
         if isinstance(node, ast.Call) and _last_name(node.func) in EXHIBITS:
             node.keywords = [keyword for keyword in node.keywords if keyword.arg not in CAPTIONS]
-        is_message = isinstance(node, ast.Raise) or bool(isinstance(node, ast.Call) and MESSAGES.fullmatch(ast.unparse(node.func)))
+        is_message = isinstance(node, ast.Raise) or bool(
+            isinstance(node, ast.Call) and MESSAGES.fullmatch(ast.unparse(node.func))
+        )
         before, self.in_message = self.in_message, self.in_message or is_message
         self.generic_visit(node)
         self.in_message = before
@@ -95,7 +100,8 @@ def _pieces(content: bytes) -> list[_Piece]:
             pieces += _class_pieces(node)
         elif isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
-                single = type(node)(**vars(node) | {"names": [alias]})
+                single = copy(node)
+                single.names = [alias]
                 pieces.append(_Piece(single, (alias.asname or alias.name).partition(".")[0]))
         elif isinstance(node, ast.Assign) and len(node.targets) == 1 and isinstance(node.targets[0], ast.Name):
             pieces.append(_Piece(node, node.targets[0].id))
@@ -135,7 +141,11 @@ def _describing(modules: list[Path]) -> set[_Piece]:
     contracts, settings = _family(CONTRACTS, children), _family({"Settings"}, children)
     skipped = set()
     for own in pieces.values():
-        members = {p for p in own if (p.owner in contracts and p.defines in DESCRIBING) or (p.owner in settings and not p.defines)}
+        members = {
+            p
+            for p in own
+            if (p.owner in contracts and p.defines in DESCRIBING) or (p.owner in settings and not p.defines)
+        }
         top_level = [piece for piece in own if piece.defines and not piece.owner]
         needs = [(piece.defines, name) for piece in top_level for name in piece.uses]
         served = _family({name for piece in members for name in piece.uses}, needs)
@@ -144,7 +154,9 @@ def _describing(modules: list[Path]) -> set[_Piece]:
         kept = [(path, piece) for path, own in pieces.items() for piece in own if piece not in skipped]
         used = {name for _, piece in kept for name in piece.uses}
         built = _family({name for _, piece in kept for name in piece.calls}, [link[::-1] for link in children])
-        called = {name for path, piece in kept if not path.is_relative_to(PACKAGE) for name in piece.calls} - {"exhibits"}
+        called = {name for path, piece in kept if not path.is_relative_to(PACKAGE) for name in piece.calls} - {
+            "exhibits"
+        }
         needed = {p for p in skipped if (p.defines in (called if p.owner else used) if p.defines else p.owner in built)}
         if not needed:
             return skipped

@@ -25,7 +25,15 @@ BUILT_IN = {
     "protocol": PACKAGE.parent / "protocols",
     "backbone": PACKAGE / "backbones",
 }
-_SYSTEM_FOLDERS = (Path(sysconfig.get_path("stdlib")).resolve(), "/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
+_SYSTEM_FOLDERS = (
+    os.path.realpath(sysconfig.get_path("stdlib")),
+    "/proc",
+    "/sys",
+    "/dev",
+    "/etc",
+    "/usr/lib",
+    "/usr/share",
+)
 _CACHES = (".", "__pycache__", "torchinductor_")  # the starts of their folders' names
 
 plugin_packages: set[Path] = set()  # installed packages that bring a plug-in, and so count as the user's own
@@ -46,7 +54,9 @@ def is_own(path: Path) -> bool:
         return False
     if path.parent in BUILT_IN.values() or any(map(path.is_relative_to, plugin_packages)):
         return True
-    return {"site-packages", "dist-packages"}.isdisjoint(path.parts) and not any(map(path.is_relative_to, _SYSTEM_FOLDERS))
+    return {"site-packages", "dist-packages"}.isdisjoint(path.parts) and not any(
+        map(path.is_relative_to, _SYSTEM_FOLDERS)
+    )
 
 
 def source(path: Path) -> bytes:
@@ -57,7 +67,9 @@ def source(path: Path) -> bytes:
 
 def edited_since_import() -> list[Path]:
     """The harness's files that have changed under this process, which still runs them as they were."""
-    return [p for p, content in _sources.items() if p.is_relative_to(PACKAGE) and p.exists() and p.read_bytes() != content]
+    return [
+        p for p, content in _sources.items() if p.is_relative_to(PACKAGE) and p.exists() and p.read_bytes() != content
+    ]
 
 
 def file_digest(path: Path) -> str:
@@ -188,9 +200,10 @@ def _report_read(path: Path, importing: bool = True) -> None:
         elif name.startswith(str(PACKAGE)) or (name.startswith("<frozen importlib") and (reader or not importing)):
             break
         frame = frame.f_back
-    if reader and reader != path and (importing or path not in _sources):  # tracebacks and tracers read sources
-        if not any(part.startswith(_CACHES) for part in path.parent.parts if part not in reader.parts):
-            _watchers[-1](reader, path)
+    if not reader or reader == path or (path in _sources and not importing):  # tracebacks and tracers read sources
+        return
+    if not any(part.startswith(_CACHES) for part in path.parent.parts if part not in reader.parts):
+        _watchers[-1](reader, path)
 
 
 def raised_by_own_code(error: BaseException) -> bool:

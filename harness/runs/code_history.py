@@ -25,7 +25,9 @@ def shown_name(path: Path) -> str:
 
 def _git_commit(folder: Path) -> str:
     with suppress(OSError):
-        return subprocess.run(["git", "rev-parse", "--verify", "-q", "HEAD"], cwd=folder, capture_output=True, text=True).stdout.strip()
+        return subprocess.run(
+            ["git", "rev-parse", "--verify", "-q", "HEAD"], cwd=folder, capture_output=True, text=True
+        ).stdout.strip()
     return ""
 
 

@@ -9,7 +9,7 @@ from harness.runs.store import Store
 
 
 def curves(results: str | Path = "results") -> pd.DataFrame:
-    """One row for each epoch of each current pretraining: its loss terms and seconds and, where taken, its health readings."""
+    """One row for each epoch of each current pretraining: its loss terms, seconds and any health readings."""
     records, frames = Store(Path(results).expanduser()).records(), []
     outdated = superseded(record.job for record in records)
     for record in records:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -93,6 +93,11 @@ class Job(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+    def with_inputs(self, **inputs: Any) -> Self:
+        """`plugins` and `datasets` add to those that it has."""
+        more = {name: getattr(self.inputs, name) | inputs[name] for name in ("plugins", "datasets") if name in inputs}
+        return self.replace(inputs=replace(self.inputs, **inputs | more))
 
     def identified(self, parent: "Job | None" = None) -> Self:
         """The job with its `id` and `group` filled in."""

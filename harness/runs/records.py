@@ -17,6 +17,7 @@ from harness.runs.job import Job
 
 FORMAT_VERSION = 2
 ARRAYS = {"curves", "per_shape", "class_names", "exhibits"}  # the fields of an outcome that lie in the side file
+SUMMARY = {"scores", "details", "timed_on"}  # and those in the record itself
 
 Selection = Literal["best", "last"]
 
@@ -73,15 +74,21 @@ class Record(_Strict):
     versions: dict[str, str]
     path: Path = Field(default=Path(), exclude=True)  # of the file that it was read from
 
+    def headlines(self) -> list[Score]:
+        """Each setting's first metric, in the reading that ranks it."""
+        firsts = {score.setting: score for score in reversed(self.scores) if score.selection == "last"}
+        return list(firsts.values())[::-1]
+
     @cached_property
     def outcome(self) -> Outcome:
         """With its arrays, which are read only now: they are nearly all of a record's size."""
-        summary = {"scores": self.scores, "details": self.details, "timed_on": self.timed_on}
         path = self.path if self.format_version == 1 else arrays_path(self.path)
         try:
             if self.format_version == 1:
-                return Outcome(**from_json(path.read_bytes()).get("outcome", {}) | summary)
-            return Outcome(**summary, **{} if self.error else from_json(gzip.decompress(path.read_bytes())))
+                arrays = from_json(path.read_bytes()).get("outcome", {})
+            else:
+                arrays = {} if self.error else from_json(gzip.decompress(path.read_bytes()))
+            return Outcome.model_validate(arrays | {name: getattr(self, name) for name in SUMMARY})
         except (OSError, EOFError, ValueError, TypeError, zlib.error) as error:
             raise DamagedRecordError(f"{path} is missing or damaged. Repeat the `run` that made it.") from error
 

@@ -19,7 +19,6 @@ from harness.settings import TrainingSettings
 from harness.training.engine import Engine
 from harness.training.memory import check_batch_fits
 
-
 Terms = dict[str, Tensor]
 Curves = dict[str, list[float]]
 

@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 
 import harness
+from harness import Backbone
 from harness.authoring.checks import Checks
 from harness.errors import HarnessError
+from harness.execution.pairings import Pairing
 from harness.plugins.discovery import discover, find
-from harness.runs.subjects import pair
-from harness.training.method import Method
 
 TUTORIAL = (Path(__file__).parents[2] / "docs/adding-a-method.md").read_text(encoding="utf-8")
 
@@ -70,7 +70,7 @@ def test_a_planted_fault_is_found(write, tmp_path, check, body, advice):
     write("methods/faulty.py", source)
     plugin = find("method", "faulty")
     checks = Checks(
-        next(pair({plugin: plugin.load(Method)}, "transformer" if check == "no_collapse" else "pointnet")),
+        Pairing(plugin, find("backbone", "transformer" if check == "no_collapse" else "pointnet").load(Backbone), None),
         tmp_path,
     )
     with pytest.raises(HarnessError, match=advice):

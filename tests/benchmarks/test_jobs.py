@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from harness.runs.bench import JOBS, make_step
+from harness.execution.bench import BENCH_JOBS, make_step
 from harness.training.engine import Engine
 from tests import oracles
 
@@ -14,13 +14,13 @@ CPU_BATCHES = {"jepa-partseg": 8, "jem-pointnet-pretrain": 48, "dgcnn-partseg": 
 
 
 @pytest.mark.parametrize("form", ["harness", "baseline"])
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", BENCH_JOBS)
 def test_job(benchmark, monkeypatch, job, form):
     if form == "baseline":
         oracles.swap_in(monkeypatch)
     engine = Engine.choose(compile="auto" if form == "harness" else "never")
     on_gpu = engine.device.type == "cuda"
-    batch = JOBS[job].batch if on_gpu else CPU_BATCHES.get(job, 16 if "dgcnn" in job else 32)
+    batch = BENCH_JOBS[job].batch if on_gpu else CPU_BATCHES.get(job, 16 if "dgcnn" in job else 32)
     step, steps = make_step(job, batch, engine, {}), 10 if on_gpu else 1
 
     def some_steps():

@@ -9,8 +9,8 @@ import harness
 from harness import HarnessError
 from harness.checkpoints.checkpoint import read_checkpoint
 from harness.cli import app
-from harness.runs.planner import make_plan
-from harness.runs.request import Request
+from harness.execution.planner import make_plan
+from harness.execution.request import Request
 from tests.checkpoints.files import lightning, saved, strl, tiny
 
 FEW_POINTS = {"backbone.points": 128}
@@ -43,16 +43,14 @@ def test_the_command_scores_a_checkpoint_beside_its_control(tmp_path, checkpoint
 @pytest.mark.parametrize("preset", ["demo", "small", "paper"])
 def test_a_checkpoint_and_its_control_keep_its_size(tmp_path, plan, shapes, preset):
     path = saved(tmp_path / "x.pth", tiny("pointnet", width=5, embedding=11)[1])
-    jobs = [
-        step.job for step in plan(checkpoint=path, method="untrained", preset=preset, dataset=shapes).steps.values()
-    ]
+    jobs = plan(checkpoint=path, method="untrained", preset=preset, dataset=shapes).jobs.values()
     assert {job.method for job in jobs} == {"x", "untrained"}
     assert all(job.settings["backbone"] == {"points": 1024, "width": 5, "embedding": 11} for job in jobs)
 
 
 def test_identity_follows_contents_and_settings_but_not_the_path(tmp_path, plan, checkpoint, shapes):
     def ids(path, **settings):
-        return set(plan(checkpoint=path, name="a", dataset=shapes, settings=settings).steps)
+        return set(plan(checkpoint=path, name="a", dataset=shapes, settings=settings).jobs)
 
     original = ids(checkpoint)
     assert ids(shutil.copy(checkpoint, tmp_path / "moved.ckpt")) == original == ids(checkpoint, **{"backbone.k": 20})
@@ -62,14 +60,14 @@ def test_identity_follows_contents_and_settings_but_not_the_path(tmp_path, plan,
 
 def test_what_cannot_run_is_reported(plan, checkpoint):
     planned = plan(checkpoint=checkpoint, protocol="timing,part-seg")
-    assert not planned.steps
+    assert not planned.jobs
     part_seg, timing = planned.unsupported
     assert "classification trunk" in part_seg and "no pretraining" in timing
 
 
 def test_a_segmentation_trunk_can_segment(tmp_path, plan):
     planned = plan(checkpoint=saved(tmp_path / "x.pth", tiny("dgcnn-segmentation")[1]), protocol="part-seg")
-    assert list(planned.steps.values())[-1].task.settings.backbone == {"k": 40}
+    assert list(planned.jobs.values())[-1].settings["protocol"]["backbone"] == {"k": 40}
 
 
 def test_a_checkpoint_is_fine_tuned(run, checkpoint):

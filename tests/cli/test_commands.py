@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from harness.execution.describe import available, settings_of
 from harness.plugins.discovery import KINDS, discover
-from harness.runs.describe import available, settings_of
 
 
 def command(*arguments):

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from harness.authoring.api import BRIEF
 from harness.cli import app
-from harness.runs.overrides import Overrides
+from harness.execution.overrides import Overrides
 from tests.checkpoints import files
 from tests.data import builders
 

@@ -8,12 +8,12 @@ import torch
 from harness.backbones.dgcnn import DGCNN
 from harness.backbones.pointnet import PointNet
 from harness.backbones.transformer import PointTransformer
-from harness.runs.bench import trainer_or_step
-from harness.runs.bench_jobs import JOBS
+from harness.execution.bench import trainer_or_step
+from harness.execution.catalogue import BENCH_JOBS
 from harness.training.engine import Engine
 
-TRAINING = {name: job for name, job in JOBS.items() if job.work != "features"}
-TRAINING["jem-transformer-pretrain"] = JOBS["jem-dgcnn-pretrain"]._replace(backbone="transformer")
+TRAINING = {name: job for name, job in BENCH_JOBS.items() if job.work != "features"}
+TRAINING["jem-transformer-pretrain"] = BENCH_JOBS["jem-dgcnn-pretrain"]._replace(backbone="transformer")
 BACKBONES = {backbone.name: backbone for backbone in (DGCNN, PointNet, PointTransformer)}
 SMALL_METHODS = {
     "point-jepa": {"predictor_width": 24, "predictor_depth": 1, "predictor_heads": 2, "backbone.groups": 32},
@@ -28,7 +28,7 @@ def trainer_for(name, precision="float32", compile="never", device="cpu", seed=0
     sizes = BACKBONES[job.backbone].defaults("demo").model_dump(exclude_defaults=True)
     changes = {f"backbone.{key}": value for key, value in sizes.items()}
     torch.manual_seed(seed)
-    with patch.dict(JOBS, TRAINING):
+    with patch.dict(BENCH_JOBS, TRAINING):
         trainer = trainer_or_step(name, batch, engine, changes | SMALL_METHODS[job.method])
     trainer.objective.train()
     return trainer

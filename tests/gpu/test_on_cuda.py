@@ -7,6 +7,8 @@ from torch._dynamo.utils import counters
 import harness
 from harness.geometry import operators, plain, trust
 from harness.training.resume import ResumePoint
+from tests.execution.processes import BRIEF, computed, finish, start, states
+from tests.execution.test_torchrun import HARNESS
 from tests.gpu.neighbours import assert_as_near, assert_distinct_and_valid
 from tests.gpu.steps import (
     as_vector,
@@ -22,8 +24,6 @@ from tests.gpu.steps import (
 from tests.known_answers import test_convolutional as convolutional
 from tests.known_answers import test_point_jepa as point_jepa
 from tests.known_answers.cases import Case
-from tests.runs.executors.test_torchrun import HARNESS
-from tests.runs.processes import BRIEF, computed, finish, start, states
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")]
 

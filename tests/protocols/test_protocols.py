@@ -55,8 +55,8 @@ def test_published_folds_are_used_where_present(quick, records, tmp_path):
     settings = {"few-shot.ways": "5", "few-shot.shots": "3,10", "few-shot.epochs": 1}
     quick("untrained", "few-shot", settings, backbone="pointnet", dataset=objects, data=tmp_path / "data")
     jobs = {record.job.setting: record.job for record in records()}
-    assert "seeded folds, not the published ones" in jobs["5-way-3-shot"].differences
-    assert "the few-shot folds have 32 points a shape, not 8,192" in jobs["5-way-10-shot"].differences
+    assert "seeded folds, not the published ones" in map(str, jobs["5-way-3-shot"].differences)
+    assert "the few-shot folds have 32 points a shape, not 8,192" in map(str, jobs["5-way-10-shot"].differences)
     assert "fold 9" in jobs["5-way-10-shot"].fingerprints
 
 
@@ -140,7 +140,13 @@ def test_a_papers_own_recipe_is_opt_in_and_marked(quick, records):
     for recipe in ("backbone", "method"):
         quick("point-mae", "finetune,part-seg,linear-probe", settings, recipe=recipe)
     jobs = [record.job for record in records() if record.job.protocol]
-    own = {(job.protocol, job.setting) for job in jobs if "its paper's own fine-tuning recipe" in job.differences}
-    shared = {job.protocol for job in jobs if "the backbone's fine-tuning recipe, not its paper's" in job.differences}
+    own = {
+        (job.protocol, job.setting) for job in jobs if "its paper's own fine-tuning recipe" in map(str, job.differences)
+    }
+    shared = {
+        job.protocol
+        for job in jobs
+        if "the backbone's fine-tuning recipe, not its paper's" in map(str, job.differences)
+    }
     assert own == {("finetune", "no-voting"), ("finetune", "voting"), ("part-seg", "")}
     assert shared == {"finetune", "part-seg"} and len(jobs) == 7

@@ -10,7 +10,8 @@ import torch
 import harness
 from harness.backbones.weights import Weights
 from harness.errors import HarnessError
-from harness.runs.store import Store, read_record
+from harness.runs.records import read_record
+from harness.runs.store import Store
 
 STORED = Store(Path(__file__).with_name("format_1"))
 

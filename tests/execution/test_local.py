@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from joblib.externals.loky import ProcessPoolExecutor
 
 from harness.errors import HarnessError
-from harness.runs.executors import schedule, workers
-from harness.runs.placement import place
-from harness.runs.planner import make_plan
-from harness.runs.request import Request
-from tests.runs.processes import BRIEF, WITH_PUPPET, computed, finish, leftovers, states, steps_taken, wait_until
+from harness.execution import schedule, workers
+from harness.execution.placement import place
+from harness.execution.planner import make_plan
+from harness.execution.request import Request
+from tests.execution.processes import BRIEF, WITH_PUPPET, computed, finish, leftovers, states, steps_taken, wait_until
 
 
 def test_parallel_jobs_give_the_serial_results(start, tmp_path, brief_serially):
@@ -86,16 +86,16 @@ def test_a_timed_pretraining_runs_alone_and_a_shared_one_is_never_timed(start, t
     st.randoms(),
 )
 def test_the_schedule_keeps_parents_first_and_timed_jobs_alone(jobs, devices, chance):
-    steps = [SimpleNamespace(job=SimpleNamespace(id=i, parent=p if p < i else None)) for i, (p, _) in enumerate(jobs)]
+    steps = [SimpleNamespace(id=i, parent=p if p < i else None) for i, (p, _) in enumerate(jobs)]
     timed, running, ended = {i for i, (_, alone) in enumerate(jobs) if alone}, {}, []
 
     class Pretend(schedule.Slot):
         def start(self, step, shared):
             beside = {job for job, device in running.items() if device == self.engine.device}
-            assert not beside & timed and not (step.job.id in timed and (beside or shared))
-            assert step.job.parent in ended or step.job.parent is None or step.job.parent < 0
-            running[step.job.id], future = self.engine.device, Future()
-            future.job = step.job.id
+            assert not beside & timed and not (step.id in timed and (beside or shared))
+            assert step.parent in ended or step.parent is None or step.parent < 0
+            running[step.id], future = self.engine.device, Future()
+            future.job = step.id
             return future
 
     def end_one(futures, *_):
@@ -140,9 +140,9 @@ def test_deterministic_cuda_jobs_are_other_jobs_and_are_not_compiled(two_gpus, t
     def plan(**options):
         return make_plan(Request("point-jem", results=Path(tmp_path), **options))
 
-    assert not plan(deterministic=True).steps.keys() & plan().steps.keys()
-    assert plan(deterministic=True, device="cpu").steps.keys() == plan(device="cpu").steps.keys()
-    engine = plan(deterministic=True).engine
+    assert not plan(deterministic=True).jobs.keys() & plan().jobs.keys()
+    assert plan(deterministic=True, device="cpu").jobs.keys() == plan(device="cpu").jobs.keys()
+    engine = plan(deterministic=True).placement.engine
     with engine.configured():
         assert torch.are_deterministic_algorithms_enabled() and not engine.compiles(10**6)
     assert not torch.are_deterministic_algorithms_enabled()

@@ -4,13 +4,14 @@ from dataclasses import replace
 import pytest
 
 import harness
+from harness.differences import Difference
 from harness.errors import HarnessError
-from harness.runs.bench import JOBS
+from harness.execution.bench import BENCH_JOBS
 from harness.training import memory
 
 
 def stamps(tmp_path):
-    return {path: path.stat().st_mtime_ns for path in (tmp_path / "results").glob("[rw]*/*.*")}
+    return {path: path.stat().st_mtime_ns for path in (tmp_path / "results").glob("[rw]*/*.*") if path.suffix != ".gz"}
 
 
 def test_a_rerun_does_only_what_is_missing(quick, tmp_path):
@@ -30,8 +31,12 @@ def test_scores_do_not_depend_on_what_ran_before(quick, tmp_path):
 def test_a_record_says_what_made_it(quick, records):
     quick(settings={"units": "4"})
     (probe,) = (record for record in records() if record.job.protocol)
-    assert probe.job.settings["method"]["units"] == 4 and "units=4" in probe.job.differences
-    assert probe.job.fingerprints == {"tiny": "tiny"} and probe.hardware and "torch" in probe.versions
+    assert probe.job.settings["method"]["units"] == 4 and Difference("units", "4") in probe.job.differences
+    assert (
+        probe.job.fingerprints == {"pretraining": "tiny", "scored": "tiny"}
+        and probe.hardware
+        and "torch" in probe.versions
+    )
     assert len(probe.outcome.per_shape["svm/last"]) == 18
 
 
@@ -137,7 +142,7 @@ def test_a_dry_run_estimates_every_job_and_stores_nothing(quick, tmp_path):
     assert not (tmp_path / "results").exists()
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", BENCH_JOBS)
 def test_every_benchmark_job_runs(job):
     result = harness.bench(job, batch=2, steps=1, device="cpu", settings={"backbone.points": 128})
     assert result["clouds_per_second"] > 0 and result["peak_memory_mb"] > 0

@@ -9,10 +9,10 @@ import torch.distributed as dist
 
 from harness import Backbone, Method, kernels
 from harness.data.dataset import Split
+from harness.execution.overrides import Overrides
+from harness.execution.pairings import Pairing
+from harness.execution.torchrun import join_ranks
 from harness.plugins.discovery import find
-from harness.runs.executors.torchrun import join_ranks
-from harness.runs.origins import Subject
-from harness.runs.overrides import Overrides
 from harness.training.engine import Engine
 from harness.training.loop import Trainer
 from harness.training.spread import SpreadTrainer
@@ -32,11 +32,12 @@ CASES = [
 
 def trainer(kind, engine, name, backbone, changes):
     plugin = find("method", name)
-    subject = Subject(plugin, plugin.load(Method), find("backbone", backbone).load(Backbone))
-    settings, network, _ = subject.settings("demo", Overrides(changes | {"batch_size": BATCH}, [name]))
+    pairing = Pairing(plugin, find("backbone", backbone).load(Backbone), None)
+    overrides = Overrides(changes | {"batch_size": BATCH}, [name])
+    (settings, _), (network, _) = pairing.settings("demo", overrides), pairing.network("demo", overrides)
     torch.manual_seed(0)
     shapes = Split(np.random.default_rng(0).normal(size=(8, 256, 3)))
-    return kind(subject.method(subject.backbone(network), settings).double(), settings, shapes, engine)
+    return kind(plugin.load(Method)(pairing.backbone(network), settings).double(), settings, shapes, engine)
 
 
 def one_pass(trainer):

@@ -6,7 +6,7 @@ import pytest
 
 import harness
 from harness.errors import HarnessError
-from tests.runs.processes import WITH_PUPPET, computed, finish, leftovers, states, steps_taken, wait_until
+from tests.execution.processes import WITH_PUPPET, computed, finish, leftovers, states, steps_taken, wait_until
 
 
 def queue(columns):

@@ -6,8 +6,8 @@ import pytest
 
 import harness
 from harness.errors import HarnessError
-from tests.runs.executors.two_ranks import CASES
-from tests.runs.processes import SHAPES, WITH_PUPPET, finish, leftovers, states, steps_taken, wait_until
+from tests.execution.processes import SHAPES, WITH_PUPPET, finish, leftovers, states, steps_taken, wait_until
+from tests.execution.two_ranks import CASES
 
 TORCHRUN = [
     *["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"],

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.runs import processes
+from tests.execution import processes
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def slurm_configuration(tmp_path_factory):
         pytest.skip("needs root, and Debian's slurm-wlm and munge")
     folder = tmp_path_factory.mktemp("slurm")
     script, environment = (
-        Path(__file__).parent / "executors/one_node_slurm",
+        Path(__file__).parent / "one_node_slurm",
         os.environ | {"SLURM_CONF": str(folder / "slurm.conf")},
     )
     with (folder / "log").open("w") as log:

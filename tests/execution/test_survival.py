@@ -10,10 +10,13 @@ import pytest
 import torch
 
 import harness
+from harness.backbones import weights
 from harness.errors import HarnessError
+from harness.plugins.discovery import find
+from harness.plugins.loading import afresh
 from harness.runs import store
-from harness.training import loop, resume, weights
-from tests.runs.processes import BRIEF, WITH_PUPPET, computed, finish, leftovers, states, steps_taken, wait_until
+from harness.training import loop, resume
+from tests.execution.processes import BRIEF, WITH_PUPPET, computed, finish, leftovers, states, steps_taken, wait_until
 
 JEPA = {"epochs": 4, "batch_size": 12}
 
@@ -64,10 +67,11 @@ def test_ctrl_c_loses_no_step_and_changes_no_result(quick, tmp_path, interrupt, 
 def test_voting_resumes_between_rounds(quick, tmp_path, interrupt):
     settings = {"finetune.epochs": 1, "finetune.voting_rounds": 4, "finetune.votes": 2}
     quick("point-jepa", "finetune", settings, results=tmp_path / "unbroken/results")
-    rounds = interrupt(2, harness.plugins.discovery.find("protocol", "finetune").load(harness.Protocol), "_round")
-    with pytest.raises(KeyboardInterrupt):
+    with afresh():  # so that the runs use the class that is patched
+        rounds = interrupt(2, find("protocol", "finetune").load(harness.Protocol), "_round")
+        with pytest.raises(KeyboardInterrupt):
+            quick("point-jepa", "finetune", settings)
         quick("point-jepa", "finetune", settings)
-    quick("point-jepa", "finetune", settings)
     assert len(rounds) == 4 and computed(tmp_path) == computed(tmp_path / "unbroken")
 
 

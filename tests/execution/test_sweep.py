@@ -4,12 +4,12 @@ import pytest
 from typer.testing import CliRunner
 
 import harness
-from harness.ablations import ablations
 from harness.cli import app
 from harness.errors import HarnessError
-from harness.runs.planner import make_plan
-from harness.runs.request import Request
-from harness.runs.sweeps import grid_values
+from harness.execution.planner import make_plan
+from harness.execution.request import Request
+from harness.execution.sweeps import grid_values
+from harness.plugins.published import ablations
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def test_all_nine_ablations_run_and_share_identical_jobs(sweep, records):
 
 def test_an_ablation_takes_its_papers_dataset_or_the_demos(tmp_path):
     plan = make_plan(Request(ablation="jepa-sequencer", results=tmp_path, device="cpu"))
-    assert {step.job.dataset for step in plan.steps.values()} == {"demo-pretrain", "demo-objects"}
+    assert {job.dataset for job in plan.jobs.values()} == {"demo-pretrain", "demo-objects"}
 
 
 def test_a_grid_is_every_combination_and_shares_pretrainings(sweep, records):

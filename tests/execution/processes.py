@@ -6,7 +6,8 @@ import sys
 import time
 
 import harness
-from harness.runs.store import Store, read_record
+from harness.runs.records import read_record
+from harness.runs.store import Store
 
 SHAPES = ["--dataset", "demo-parts", "--pretrain-data", "demo-parts", "--preset", "demo", "--device", "cpu"]
 # Two pretrainings, each with two probes and two fine-tunings.

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import harness
-from tests.runs import processes
+from tests.execution import processes
 
 # The demo's own models and data, on fewer epochs, settings and seeds: on Slurm each job starts a process.
 DEMO = [
