@@ -7,7 +7,12 @@ import sys
 import pytest
 
 from harness.plugins.discovery import BUILT_IN, PACKAGE, discover
+from harness.plugins.imports import imported_names
 
+# After the single files at the top of the package.
+LAYERS = [(), ("plugins",), ("runs",), ("geometry", "layers"), ("data",), ("backbones",), ("checkpoints",), ("training",)]
+LAYERS += [("contracts",), ("execution",), ("report",), ("authoring", "cli")]
+SIDEWAYS = {("layers", "geometry"), ("cli", "authoring")}
 PLUGINS = [path for kind in ("method", "protocol") for path in BUILT_IN[kind].glob("*.py")]
 
 
@@ -22,9 +27,23 @@ def test_nothing_imports_a_method_or_a_protocol():
         assert not {name.partition(".")[0] for name in imported} & {"methods", "protocols", ""}, path
 
 
+def test_each_layer_imports_only_from_those_before_it():
+    def layer(module):
+        return next((rank for rank, names in enumerate(LAYERS) if module in names), 0)
+
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py", PACKAGE / "__main__.py"}:
+        own = path.relative_to(PACKAGE).parts[0]
+        assert path.parent == PACKAGE or layer(own), f"{own} has no place among the layers"
+        for name in imported_names(ast.parse(path.read_bytes())):
+            package, other, *_ = *name.split("."), ""
+            if package == "harness" and other != own:
+                assert layer(other) < layer(own) or layer(other) == 0 or (own, other) in SIDEWAYS, (path, name)
+                assert own != "report" or other in ("runs", "plugins") or layer(other) == 0, (path, name)
+
+
 def test_the_harness_never_branches_on_a_method_or_a_protocol():
     names = {*discover("method"), *discover("protocol")} - {"few-shot"}  # also the name of a recipe's purpose
-    for path in PACKAGE.rglob("*.py"):
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "runs/format_1.py"}:  # which recorded names, not facts
         tests = [node for node in nodes(path) if isinstance(node, ast.Compare | ast.Match | ast.Dict | ast.Subscript)]
         constants = {node.value for test in tests for node in ast.walk(test) if isinstance(node, ast.Constant)}
         assert not constants & names, path

@@ -94,6 +94,7 @@ class Starts:
         settings, changes = pairing.settings(preset, self.overrides, count)
         plain, network_changes = pairing.network(preset, self.overrides)
         network = plain.for_segmentation() if per_point and not isinstance(copied, Job) else plain
+        usual = pairing.backbone.defaults(preset)
         departures = [
             each if isinstance(each, Difference) else Difference(each) for each in method.departures(settings)
         ]
@@ -119,7 +120,7 @@ class Starts:
             method=pairing.method.name,
             control=not method.pretrained,
             backbone=pairing.backbone.name,
-            per_point=network != plain,
+            per_point=network == network.for_segmentation() and usual != usual.for_segmentation(),
             pretrain_data=shapes.name,
             dataset=shapes.name,
             settings=parts,

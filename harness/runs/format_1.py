@@ -67,7 +67,6 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
     protocol, imported = job.get("protocol"), CHECKPOINT in job["settings"]
     differences = [_difference(text) for text in job.get("differences", [])]
     copies = any(each.key == "control_of" for each in differences)
-    chosen = imported or copies or "backbone.trunk" in job.get("overrides", {})  # and not derived for a protocol
     roles = {"pretraining": None if imported else job["pretrain_data"], "scored": protocol and job["dataset"]}
     fingerprints = {role: job["fingerprints"][name] for role, name in roles.items() if name in job["fingerprints"]}
     fingerprints |= {name: value for name, value in job["fingerprints"].items() if name not in roles.values()}
@@ -75,7 +74,7 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
         "kind": "evaluate" if protocol else "import" if imported else "pretrain",
         "control": job["method"] == "untrained",
         "control_of": CHECKPOINT if copies else "",
-        "per_point": job["settings"].get("backbone", {}).get("trunk") == "segmentation" and not chosen,
+        "per_point": job["settings"].get("backbone", {}).get("trunk") == "segmentation" and not imported,
         "code": {part: version for part, version in job["code"].items() if part != "kernel"},
         "deterministic": "kernel" in job["code"],
         "machine": f"{record['hardware']}, torch {record['versions'].get('torch')}" if protocol == "timing" else "",

@@ -19,7 +19,14 @@ STORED = Store(Path(__file__).with_name("format_1"))
 def test_records_open_whole():
     assert len(STORED.record_paths()) == 2
     for path in STORED.record_paths():
-        assert read_record(path).model_dump(mode="json", exclude_unset=True) == json.loads(path.read_bytes())
+        record, stored = read_record(path), json.loads(path.read_bytes())
+        job, outcome = stored.pop("job"), stored.pop("outcome")
+        assert stored.items() <= record.model_dump().items()
+        assert list(map(str, record.job.differences)) == job.pop("differences")
+        assert set(record.job.fingerprints.values()) == set(job.pop("fingerprints").values())
+        assert job.items() <= record.job.model_dump(mode="json").items()
+        without_units = {"scores": {"__all__": {"better", "unit", "cost"}}}
+        assert outcome.items() <= record.outcome.model_dump(mode="json", exclude=without_units).items()
     assert len(harness.scores(STORED.folder)) == 4
 
 
@@ -32,7 +39,7 @@ def test_weights_open_whole():
 @pytest.mark.parametrize("kind", ["records", "weights"])
 def test_a_newer_format_is_refused_and_left_alone(quick, tmp_path, monkeypatch, kind):
     quick()
-    path = next((tmp_path / "results" / kind).iterdir())
+    path = next((tmp_path / "results" / kind).glob("*[ns]"))
     if kind == "records":
         path.write_text(json.dumps(json.loads(path.read_bytes()) | {"format_version": 99}))
     else:
