@@ -10,7 +10,16 @@ from harness.plugins.discovery import BUILT_IN, PACKAGE, discover
 from harness.plugins.imports import imported_names
 
 # After the single files at the top of the package.
-LAYERS = [(), ("plugins",), ("runs",), ("geometry", "layers"), ("data",), ("backbones",), ("checkpoints",), ("training",)]
+LAYERS = [
+    (),
+    ("plugins",),
+    ("runs",),
+    ("geometry", "layers"),
+    ("data",),
+    ("backbones",),
+    ("checkpoints",),
+    ("training",),
+]
 LAYERS += [("contracts",), ("execution",), ("report",), ("authoring", "cli")]
 SIDEWAYS = {("layers", "geometry"), ("cli", "authoring")}
 PLUGINS = [path for kind in ("method", "protocol") for path in BUILT_IN[kind].glob("*.py")]

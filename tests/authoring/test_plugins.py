@@ -91,7 +91,9 @@ def test_an_edit_reruns_that_methods_jobs_alone_and_is_never_pooled(write, quick
     write("methods/a.py", METHOD.replace("std", "var"))
     quick("a,b")
     assert pretrainings(records) == ["a", "a", "a", "b"]
-    rows = harness.scores(tmp_path / "results", all=True).query("method == 'a' and setting == 'svm' and metric == 'accuracy'")
+    rows = harness.scores(tmp_path / "results", all=True).query(
+        "method == 'a' and setting == 'svm' and metric == 'accuracy'"
+    )
     assert rows["n"].tolist() == [1, 1, 1] and rows["variant"].nunique() == 3
 
 
