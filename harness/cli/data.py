@@ -23,7 +23,14 @@ def show(
         bool, typer.Option("--check", help="Read every file, and list differences from the official releases.")
     ] = False,
     dataset: Annotated[str | None, typer.Option(help="Check just this benchmark, or this folder of your own.")] = None,
-    up_axis: Annotated[str | None, typer.Option(help="The axis that points up in your own clouds.")] = None,
+    up_axis: Annotated[
+        str | None,
+        typer.Option(help="The axis that points up in your own clouds. By default the one that they state, else y."),
+    ] = None,
+    columns: Annotated[
+        str | None,
+        typer.Option(help="Your files' columns in order, such as id,x,y,z; or from their header, as x=px,y=py,z=pz."),
+    ] = None,
 ) -> None:
     context.obj = data
     if context.invoked_subcommand:
@@ -33,7 +40,7 @@ def show(
         return
     from harness.data.status import describe
 
-    loaded = load_dataset(dataset, data_folder(data), up_axis)
+    loaded = load_dataset(dataset, data_folder(data), up_axis, columns)
     typer.echo("\n    ".join([loaded.name, *describe(loaded)]))
 
 
@@ -61,7 +68,7 @@ def fetch(
 @app.command("import")
 def import_(
     context: typer.Context,
-    archive: Annotated[Path, typer.Argument(help="A benchmark's .zip or .tar.gz, such as h5_files.zip.")],
+    archive: Annotated[Path, typer.Argument(help="A benchmark's .zip, .tar or .tar.gz, such as h5_files.zip.")],
     data: DataOption = None,
 ) -> None:
     """Unpack an archive that you downloaded into the data folder."""

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from harness.data.benchmarks import fewshot
 from harness.data.benchmarks.search import LAYOUTS, MAX_DEPTH
-from harness.data.walk import entries
+from harness.data.places import entries
 from harness.errors import HarnessError
 from harness.progress import progress
 
@@ -44,7 +44,9 @@ def staging(folder: Path) -> Iterator[Path]:
 def import_archive(archive: Path, folder: Path) -> list[Path]:
     """Returns the folders that it added."""
     if not archive.is_file():
-        raise HarnessError(f"{archive} is not a file. Give a .zip or .tar.gz; an unpacked dataset needs only --data.")
+        raise HarnessError(
+            f"{archive} is not a file. Give a .zip, .tar or .tar.gz; an unpacked dataset needs only --data."
+        )
     with staging(folder) as scratch:
         return install(archive, scratch, folder)
 
@@ -54,9 +56,9 @@ def install(archive: Path, scratch: Path, folder: Path) -> list[Path]:
     unpacked = scratch / "unpacked" / (archive.name.partition(".")[0] or "archive")
     unpacked.mkdir(parents=True)
     try:
-        (_unzip if zipfile.is_zipfile(archive) else _untar)(archive, unpacked)
+        (_untar if tarfile.is_tarfile(archive) else _unzip)(archive, unpacked)
     except (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise HarnessError(f"{archive.name} is not an intact .zip or .tar.gz ({error}). Download it again.") from error
+        raise HarnessError(f"{archive.name} is not an intact .zip, .tar or .tar.gz. Download it again.") from error
     moves = {folder / name: source for source, name in reversed(list(_datasets_in(unpacked)))}
     if not moves:
         raise HarnessError(f"{archive.name} holds no benchmark. Unpack your own data and give its folder as --dataset.")
@@ -100,7 +102,7 @@ def _unzip(path: Path, target: Path) -> None:
 def _untar(path: Path, target: Path) -> None:
     with (
         path.open("rb") as packed,
-        gzip.open(packed) as stream,
+        gzip.open(packed) if packed.peek(2)[:2] == b"\x1f\x8b" else packed as stream,
         tarfile.open(fileobj=stream, mode="r|") as archive,
         progress(f"Unpacking {path.name} (MiB)", path.stat().st_size // MIB + 1) as advance,
     ):
@@ -108,12 +110,14 @@ def _untar(path: Path, target: Path) -> None:
         for member in archive:
             # Copied by hand, as tarfile has no safe extraction before Python 3.11.4.
             if Path(member.name).anchor or ".." in Path(member.name).parts:
-                raise tarfile.TarError(f"{member.name!r} points outside the archive")
+                raise HarnessError(f"{path.name} was not unpacked, as {member.name!r} points outside it.")
             if member.isfile() and (content := archive.extractfile(member)):
                 (target / member.name).parent.mkdir(parents=True, exist_ok=True)
                 with (target / member.name).open("wb") as file:
                     shutil.copyfileobj(content, file)
             advance(packed.tell() // MIB - shown)
             shown = packed.tell() // MIB
+        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a cut for the end
+            raise EOFError
         while stream.read(MIB):  # gzip checks its CRC only at the very end
             pass

@@ -1,99 +1,158 @@
-"""The class and split of each file in a user's folder, from its path alone."""
+"""The class and split of each file in a user's folder, from the folders' names and from lists such as train.txt."""
 
-import os
 import re
+import unicodedata
+from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
-from harness.data.shapes import Problem
+from harness.data.shapes import Problem, some
 from harness.data.splitting import SEEDED_SPLIT, held_out
 from harness.differences import Difference
 
 SPLIT_WORD = re.compile(r"(?P<test>test(ing)?)|(?P<val>val(id(ation)?)?)|(?P<train>train(ing)?)")
-FILLER_WORDS = re.compile(r"(data|set|split|file|point|cloud|shape|scan|meshe?|sample|s|[\W\d_])*")
+FILLER = re.compile(r"(data|set|split|file|list|id|point|cloud|shape|scan|meshe?|sample|s|[\W\d_])*")
+SPLITS = ("test", "val", "train")  # of two that claim a file, the earlier has it
+TABLES = (".txt", ".csv", ".tsv")
 ONLY_CLASS = ""  # of files in train/ and test/ with no class folder
 Member = tuple[str, str]  # a file and its class
 
 
+class Place(NamedTuple):
+    split: str | None
+    folders: tuple[str, ...]  # the others on its path, starting with the one that names its class
+
+
 @dataclass
 class Arrangement:
-    train: list[Member] = field(default_factory=list)
-    val: list[Member] = field(default_factory=list)
-    test: list[Member] = field(default_factory=list)
-    differences: tuple[Difference, ...] = ()
-    misplaced: list[Problem] = field(default_factory=list)
+    members: dict[str, list[Member]] = field(default_factory=lambda: {split: [] for split in SPLITS})
+    differences: list[Difference] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    splits: set[str | None] = field(default_factory=set)  # those that the user gave
+    tables: list[str] = field(default_factory=list)
+
+    def leave_out(self, kind: str, reason: str, files: list[str]) -> None:
+        if files:
+            self.differences.append(Difference("skipped", kind, f"{reason} were left out ({some(files)})"))
 
 
-def arrange(files: list[str]) -> Arrangement | None:
-    """None for a folder whose paths name neither classes nor splits."""
-    # Lists and tables of the data often lie beside its folders.
-    nested = [file for file in files if "/" in file or not file.lower().endswith((".txt", ".csv"))]
-    places = _places(nested)
-    if any(split for split, _ in places.values()):
-        return _by_split_folders(places)
-    if 2 * len(nested) >= len(files) and all(len(folders) == 1 for _, folders in places.values()):
-        arrangement = _by_seeded_split([(file, folders[0]) for file, (_, folders) in places.items()])
-        return arrangement if arrangement.test else None  # one folder for each scan is not one class for each
-    return None
-
-
-def _split_named(name: str, others: set[str]) -> str | None:
-    """`test` for test, test_data, or scans_a_test where there is a scans_a_train; but not for test_tube."""
+def split_named(name: str, others: set[str]) -> str | None:
+    """`test` for test, test_data, or kitchen_test where there is a kitchen_train; but not for test_tube."""
     for word in SPLIT_WORD.finditer(name):
         before, after = name[: word.start()], name[word.end() :]
         twins = {before + other + after for other in ("train", "training", "test", "testing")} - {name}
-        if FILLER_WORDS.fullmatch(before + after) or twins & others:
+        if FILLER.fullmatch(before + after) or twins & others:
             return word.lastgroup
     return None
 
 
-def _places(files: list[str]) -> dict[str, tuple[str | None, list[str]]]:
-    """Each file's split, and its other folders, starting with the one that names its class."""
-    paths = {file: file.removesuffix(file.rpartition("/")[2]).removesuffix("/") for file in files}
-    folders = {path: re.sub("(^|/)points$", "", path).split("/") for path in paths.values()}  # beside points_label/
-    names = {name.lower() for path in folders.values() for name in path}
-    splits = {name: _split_named(name, names) for name in names}
-    wrapping = os.path.commonprefix([path[:-1] for path in folders.values()])  # noqa: RUF071 (of lists)
-    depth = next((depth for depth, name in enumerate(wrapping) if splits[name.lower()]), len(wrapping))
-    # A folder that holds nothing but the split folders wraps them if they hold classes, and is the class otherwise.
-    if depth and all(len(path) == depth + 1 and splits[path[-1].lower()] for path in folders.values()):
-        depth -= 1
+def places_of(files: list[str]) -> dict[str, Place]:
+    parents = {file: file.rpartition("/")[0] for file in files}
+    # ShapeNetPart's way is to keep the clouds in points/, beside points_label/.
+    paths = {parent: [*filter(None, re.sub("(^|/)points$", "", parent).split("/"))] for parent in set(parents.values())}
+    names = {name.lower() for path in paths.values() for name in path}
+    splits = {name: split_named(name, names) for name in names}
+    depth = 0  # of the folders that only wrap the others
+    while len(level := {path[depth] for path in paths.values() if path[depth:]}) == 1:
+        if splits[level.pop().lower()] or not any(path[depth + 1 :] for path in paths.values()):
+            break
+        depth += 1
+    if depth and all(len(path) == depth + 1 and splits[path[-1].lower()] for path in paths.values()):
+        depth -= 1  # it holds split folders with no classes in them, so it is the class
+    if {*splits.values()} == {None, "train"} and len(level) > 1 and all(len(p) <= depth + 1 for p in paths.values()):
+        splits = dict.fromkeys(splits)  # train/ beside car/ and bus/ is a class
 
-    def place(path: list[str]) -> tuple[str | None, list[str]]:
+    def place(path: list[str]) -> Place:
         found = [splits[name.lower()] for name in path]
-        for split in ("test", "val", "train"):
-            if split in found:
-                return split, path[: found.index(split)][::-1] + path[found.index(split) + 1 :]
-        return None, path
+        at = next((found.index(split) for split in SPLITS if split in found), None)
+        return Place(None, tuple(path)) if at is None else Place(found[at], (*path[:at][::-1], *path[at + 1 :]))
 
-    by_path = {path: place([name for name in inner[depth:] if name]) for path, inner in folders.items()}
-    return {file: by_path[path] for file, path in paths.items()}
+    by_parent = {parent: place(path[depth:]) for parent, path in paths.items()}
+    return {file: by_parent[parent] for file, parent in parents.items()}
 
 
-def _by_split_folders(places: dict[str, tuple[str | None, list[str]]]) -> Arrangement:
-    has_train = any(split == "train" for split, _ in places.values())
-    scored, rest = ({tuple(f[:1]) for split, f in places.values() if bool(split) == side} for side in (True, False))
-    has_classes = any(scored) if has_train else all(rest) and scored <= rest
+def arrange(places: dict[str, Place], lists: dict[Path, str]) -> Arrangement:
+    """`lists` gives the split of each list file. Without classes, every shape is of `ONLY_CLASS`."""
     found = Arrangement()
+    places = _by_lists(places, lists, found) if lists else places
+    splits = found.splits = {place.split for place in places.values()} - {None}
+    # Tables about the data often lie beside its folders.
+    nested = {file: place for file, place in places.items() if any(place) or not file.lower().endswith(TABLES)}
+    scored, rest = ({p.folders[:1] for p in nested.values() if bool(p.split) == side} for side in (True, False))
+    if splits:
+        has_classes = any(scored) if "train" in splits else all(rest) and scored <= rest
+    else:  # a few stray files do not unmake the classes, and one folder for each scan is not one class for each
+        shapes = {file.rpartition(".")[0] for file, place in nested.items() if len(place.folders) == 1}
+        strays = sum(len(place.folders) != 1 for place in nested.values())
+        has_classes = 1 < len(rest - {()}) < len(shapes) and strays <= max(2, len(nested) / 4)
+        has_classes &= 2 * len(nested) >= len(places)
+    if has_classes or "train" in splits:
+        found.tables, places = [file for file in places if file not in nested], nested
+    if has_classes and not splits:
+        found.leave_out("strays", "files in no class folder", [file for file in places if not places[file].folders])
+        places = {file: place for file, place in places.items() if place.folders}
+    is_one_folder = len(set(places.values())) == 1 and len(next(iter(places.values())).folders) == 1
     for file, (split, folders) in places.items():
-        if split is None and has_train:
-            found.misplaced.append(Problem(file, "is in neither a train nor a test folder, unlike the other files"))
+        if split is None and "train" in splits:
+            found.problems.append(Problem(file, "is in neither a train nor a test folder, unlike the other files"))
         elif has_classes and not folders:
-            found.misplaced.append(Problem(file, "is in no class folder, unlike the other files"))
+            found.problems.append(Problem(file, "is in no class folder, unlike the other files"))
         else:
-            getattr(found, split or "train").append((file, folders[0] if has_classes else ONLY_CLASS))
-    for members in (found.train, found.val, found.test):
+            found.members[split or "train"].append((file, folders[0] if has_classes or is_one_folder else ONLY_CLASS))
+    spellings = defaultdict(set)
+    for members in found.members.values():
         members.sort(key=lambda member: member[::-1])
-    if found.val and not found.test:
-        found.val, found.test = [], found.val
-        found.differences = (Difference("split", "val", "the validation shapes are the test set"),)
-    elif not found.test:
-        seeded = _by_seeded_split(found.train)
-        found.train, found.test, found.differences = seeded.train, seeded.test, seeded.differences
+        for name in {name for _, name in members}:
+            spellings[unicodedata.normalize("NFC", name).casefold().strip()].add(name)
+    for first, *others in (sorted(names) for names in spellings.values() if len(names) > 1):
+        found.problems.append(Problem(f"{first}/", f"is a class that is also spelled {others[0]}/; give both one name"))
     return found
 
 
-def _by_seeded_split(members: list[Member]) -> Arrangement:
-    is_test = held_out([name for _, name in members], [file for file, _ in members])
-    train = [member for member, chosen in zip(members, is_test, strict=True) if not chosen]
-    test = [member for member, chosen in zip(members, is_test, strict=True) if chosen]
-    return Arrangement(train, [], test, (SEEDED_SPLIT,))
+def with_test_set(found: Arrangement) -> Arrangement:
+    """Where there is none, it is the validation set, or else a seeded share of each class."""
+    train, val, test = (found.members[split] for split in ("train", "val", "test"))
+    if val and not test:
+        found.members |= {"val": [], "test": val}
+        found.differences.insert(0, Difference("split", "val", "the validation shapes are the test set"))
+    elif not test:
+        is_test = dict(zip(train, held_out([name for _, name in train], [file for file, _ in train]), strict=True))
+        found.members |= {"train": [m for m in train if not is_test[m]], "test": [m for m in train if is_test[m]]}
+        found.differences.insert(0, SEEDED_SPLIT)
+    return found
+
+
+def _by_lists(places: dict[str, Place], lists: dict[Path, str], found: Arrangement) -> dict[str, Place]:
+    """A line names a file by its path or the end of it, with or without its ending. A class may follow."""
+    by_tail = defaultdict(list)
+    for file in places:
+        for steps in (file.split("/"), file.rpartition(".")[0].split("/")):
+            for start in range(len(steps)):
+                by_tail["/".join(steps[start:])].append(file)
+
+    def named(entry: str, split: str) -> list[str]:
+        steps = entry.strip(' "').replace("\\", "/").split("/")  # it may start with somebody else's folders
+        files = next(filter(None, (by_tail.get("/".join(steps[start:])) for start in range(len(steps)))), [])
+        return [file for file in files if places[file].split == split] or files
+
+    has_class_folders = len({place.folders[:1] for place in places.values()} - {()}) > 1
+    listed = {file: place for file, place in places.items() if place.split and place.split not in lists.values()}
+    for path, split in sorted(lists.items(), key=lambda item: -SPLITS.index(item[1])):
+        for line in filter(None, map(str.strip, path.read_text("utf-8-sig", "surrogateescape").splitlines())):
+            labelled = None if named(line, split) else re.fullmatch(r"(.+?)[\s,;]+([^\s,;]+)", line)
+            files = named(labelled[1] if labelled else line, split)
+            if len({file.rpartition(".")[0] for file in files}) != 1 and not line.startswith("#"):
+                found.problems.append(
+                    Problem(f"{line} in {path.name}", f"could be any of {some(files)}" if files else "names no file")
+                )
+            for file in files:
+                folders = (labelled[2],) if labelled and not has_class_folders else places[file].folders
+                listed[file] = Place("test" if places[file].split == "test" else split, folders)
+    rest = [file for file in places if file not in listed]
+    if "train" not in lists.values():
+        return listed | {
+            file: Place("train" if places[file].split != "test" else "test", places[file].folders) for file in rest
+        }
+    found.leave_out("unlisted", f"files in none of {', '.join(path.name for path in lists)}", rest)
+    return listed

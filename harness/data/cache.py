@@ -18,15 +18,18 @@ from harness.data.shapes import Contents
 from harness.errors import HarnessError
 from harness.progress import console
 
-VERSION = 3  # raise it whenever the same files would convert differently
+VERSION = 4  # raise it whenever the same files would convert differently
 
 
 def cached(name: str, folder: Path, reading: str, files: Iterable[str], read: Callable[[], Contents]) -> Dataset:
     """`reading` tells apart the ways to read one folder; `files`, relative to it, are watched for changes."""
     entry = cache_folder() / _digest([str(folder.resolve()), reading])
     current = entry / _digest(_states(folder, files))
+    unconverted = suppress(OSError, ValueError, EOFError, BadZipFile)  # or damaged since
+    with unconverted:  # before any lock, which a read-only disk could not take
+        return unpack(current, name)
     with _writing_cache(), _lock(entry, name):
-        with suppress(FileNotFoundError, ValueError, EOFError, BadZipFile):  # not converted yet, or damaged since
+        with unconverted:
             return unpack(current, name)
         shutil.rmtree(entry, ignore_errors=True)
         entry.mkdir(exist_ok=True)

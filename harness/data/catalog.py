@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.data.places import destination, download_folder, named_data_folder
-from harness.data.walk import entries
+from harness.data.places import destination, download_folder, entries, named_data_folder
 from harness.errors import HarnessError, MissingDataError, unknown
 
 if TYPE_CHECKING:
@@ -20,8 +21,6 @@ class Benchmark:
     steps: str  # how to get it; {data} stands for the option that names the data folder, where one is needed
 
     def how_to_get(self, folder: Path | None) -> str:
-        import shlex
-
         is_default = folder is None or folder == destination(None)
         return self.steps.format(data="" if is_default else f" --data {shlex.quote(str(folder))}")
 
@@ -104,6 +103,7 @@ def load_dataset(
 
 def own_name(name: str) -> str:
     """A user's data never passes for a benchmark or for the demo shapes."""
+    name = os.fsencode(name).decode(errors="backslashreplace")
     return f"own-{name}" if name.lower() in BENCHMARKS or name.lower().partition("-")[0] == "demo" else name
 
 

@@ -1,7 +1,7 @@
 """Datasets from NumPy arrays and from torch-geometric, checked and normalised as a folder's files are."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from harness.data.cache import uncached
 from harness.data.catalog import own_name
 from harness.data.dataset import Dataset
 from harness.data.formats.arrays import from_array
-from harness.data.formats.meshes import surface
+from harness.data.formats.meshes import surface, triangles_of
 from harness.data.shapes import (
     Contents,
     Problem,
@@ -20,6 +20,7 @@ from harness.data.shapes import (
     attempt,
     check_up_axis,
     checked,
+    cleaned,
     prepared,
     untrained_class,
 )
@@ -100,7 +101,7 @@ def _array_items(split: str, points: Array, labels: Array | None, parts: Array |
 
     def read(index: int) -> Shape:
         shape = from_array(_as_array(points[index]))
-        return checked(shape.points, None if parts is None else _as_array(parts[index]))
+        return cleaned(replace(shape, parts=None if parts is None else _as_array(parts[index]), parts_guessed=False))
 
     unlabelled = [None if parts is None else "object"] * len(points)
     classes = unlabelled if labels is None else [_label(label) for label in labels]
@@ -124,7 +125,8 @@ def _graph_items(split: str, graphs: Any) -> list[_Item]:
         if graph.pos is None:
             raise HarnessError("has no `pos`")
         faces = getattr(graph, "face", None)
-        return surface(checked(_as_array(graph.pos), part_labels(graph)), None if faces is None else _as_array(faces).T)
+        shape = checked(Shape(_as_array(graph.pos), part_labels(graph)))
+        return cleaned(shape if faces is None else surface(shape, triangles_of(_as_array(faces).T, shape.points)))
 
     return [_Item(f"{split}[{index}]", label(graphs[index]), partial(read, index)) for index in range(len(graphs))]
 

@@ -2,110 +2,127 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from harness.data.arrangement import Arrangement, Member, arrange
+from harness.data.arrangement import Arrangement, arrange, places_of, split_named, with_test_set
 from harness.data.cache import cached
 from harness.data.catalog import own_name
 from harness.data.dataset import Dataset
 from harness.data.formats.clouds import LABELS_ENDING, READERS, labels_file, read_cloud
+from harness.data.packing import PartCensus
 from harness.data.parallel import read_files
-from harness.data.parts import PartCensus
-from harness.data.shapes import Contents, Problem, Shape, attempt, check_up_axis, prepared, untrained_class
-from harness.data.splitting import SEEDED_SPLIT
-from harness.data.walk import files_under
-from harness.differences import Difference
+from harness.data.places import files_under
+from harness.data.shapes import (
+    Contents,
+    Problem,
+    Shape,
+    attempt,
+    check_up_axis,
+    prepared,
+    refuse,
+    some,
+    untrained_class,
+)
 from harness.errors import HarnessError
 
-NOTES = re.compile(r"(readme|licen[cs]e|notes?|changelog)\b[^/]*\.txt", re.IGNORECASE)
-UNREAD_CLOUDS = (
-    ".las",
-    ".laz",
-    ".e57",
-    ".bin",
-    ".h5",
-    ".hdf5",
-    ".glb",
-    ".gltf",
-    ".fbx",
-    ".step",
-    ".stp",
-    ".pt",
-    ".pkl",
+NO_CLOUD = re.compile(  # notes, pictures, programs and settings
+    r"(?i)(^|/)(readme|licen[cs]e|notes?|changelog)(\b[^/]*\.txt)?$"
+    r"|\.(md|rst|pdf|docx?|xlsx?|html?|log|png|jpe?g|gif|bmp|svg|mp4|mtl|py|ipynb|sh|json|ya?ml|toml|xml|ini|cfg|db)$"
 )
+THREE_NUMBERS = re.compile(rb"(?m)(^|[ \t,;|])([-+.\deE]+[ \t,;|]+){2}[-+.\deE]+([\s,;|]|$)")
+
+
+class _StatedUpAxis(Exception):
+    """A file says which axis is up, so the folder is read again with that one."""
 
 
 def load_folder(folder: Path, up_axis: str | None = None, columns: str | None = None) -> Dataset:
-    up_axis = up_axis or "y"
-    check_up_axis(up_axis)
-    endings = (*READERS, *UNREAD_CLOUDS, LABELS_ENDING)
-    files = [file for file in files_under(folder) if file.lower().endswith(endings)]
+    check_up_axis(up_axis or "y")
+    files = [file for file in files_under(folder) if not NO_CLOUD.search(file)]
     name = own_name(folder.resolve().name if folder.name in ("", "..") else folder.name)
-    return cached(name, folder, f"own {up_axis}", files, lambda: _read_folder(folder, files, up_axis))
+    load = partial(cached, name, folder, f"own {up_axis} {columns}", files)
+    try:
+        return load(lambda: _read_folder(folder, files, up_axis, columns))
+    except _StatedUpAxis as stated:
+        axis = str(stated)
+    return load(lambda: _read_folder(folder, files, axis, columns))
 
 
-def _read_shape(path: Path, up_axis: str) -> Shape:
-    return prepared(read_cloud(path, labels_file(path)), up_axis)
+def _read_shape(path: Path, up_axis: str, columns: str | None) -> Shape:
+    return prepared(read_cloud(path, labels_file(path), columns), up_axis)
 
 
-def _read_folder(folder: Path, files: list[str], up_axis: str) -> Contents:
-    clouds = [f for f in files if f.lower().endswith(tuple(READERS)) and not NOTES.fullmatch(f.rpartition("/")[2])]
-    unread = [file for file in files if file.lower().endswith(UNREAD_CLOUDS)]
+def _lists(folder: Path, clouds: list[str]) -> dict[str, str]:
+    """The split of each text file that is named after one and is no cloud."""
+    stems = {file: Path(file).stem.lower() for file in clouds if re.search(r"(?i)(train|val|test)[^/]*\.txt$", file)}
+    known = set(stems.values())
+    splits = {file: split for file, stem in stems.items() if (split := split_named(stem, known))}
+    return {file: split for file, split in splits.items() if not THREE_NUMBERS.search((folder / file).read_bytes())}
+
+
+def _arranged(folder: Path, files: list[str]) -> Arrangement:
+    clouds = [file for file in files if file.lower().endswith(tuple(READERS))]
+    unread = [file for file in files if not file.lower().endswith((*READERS, LABELS_ENDING))]
+    lists = _lists(folder, clouds)
+    clouds = [file for file in clouds if file not in lists]
     if not clouds:
         hint = f" Convert files such as {unread[0]}, or load them yourself and call `from_arrays`." if unread else ""
         raise HarnessError(f"{folder} holds no clouds or meshes. These kinds are read: {', '.join(READERS)}.{hint}")
+    found = arrange(places_of(clouds), {folder / file: split for file, split in lists.items()})
+    found.leave_out("formats", "files of other formats", unread)
+    places = {file: (split, folders[:1]) for file, (split, folders) in places_of(clouds + unread).items()}
+    read = {places[file] for file in clouds}
+    is_pile = not any(name for _, name in found.members["train"]) and (None, ()) in read
+    for file in unread:  # leaving out a whole class or split would change the task
+        if places[file] not in read and (places[file][0] or (places[file][1] and not is_pile)):
+            reason = f"is in a class or split with no file that can be read; these kinds can: {', '.join(READERS)}"
+            found.problems.append(Problem(file, reason))
+    return found
 
-    read = partial(_read_shape, up_axis=up_axis)
-    arrangement = arrange(clouds)
-    if arrangement and not _has_task(folder, arrangement):
-        if SEEDED_SPLIT not in arrangement.differences and arrangement.train:  # the user's own test shapes stay unseen
-            clouds = [file for file, _ in arrangement.train]
-        arrangement = None
-    if arrangement:
-        contents = _labelled(folder, arrangement, read)
-    else:
-        contents = Contents(read_files(folder, [(file, None) for file in clouds], read), (), len(clouds))
-    skipped = (
-        (
-            Difference(
-                "skipped",
-                str(len(unread)),
-                f"files of other formats were skipped ({len(unread):,}, such as {unread[0]})",
-            ),
+
+def _read_folder(folder: Path, files: list[str], up_axis: str | None, columns: str | None) -> Contents:
+    found, read = _arranged(folder, files), partial(_read_shape, up_axis=up_axis or "y", columns=columns)
+    members = found.members
+    if not members["train"]:
+        raise (
+            refuse(str(folder), found.problems) if found.problems else HarnessError(f"{folder} has no training shapes.")
         )
-        if unread
-        else ()
-    )
-    return replace(contents, differences=contents.differences + skipped, up_axis=up_axis)
-
-
-def _has_task(folder: Path, arrangement: Arrangement) -> bool:
-    """One class leaves nothing to learn from labels, unless its points have them."""
-    members = arrangement.train + arrangement.test
-    if arrangement.misplaced or len({name for _, name in members}) > 1:
-        return True
-    census = PartCensus()
-    if isinstance(first := attempt("", 0, _read_shape, folder / members[0][0], "y"), Shape):
+    census = PartCensus()  # one class leaves nothing to learn from labels, unless its points have them
+    if isinstance(first := attempt("", 0, read, folder / members["train"][0][0]), Shape):
         census.add(first)
-    return census.verdict()[0]
+    is_task = len({name for group in members.values() for _, name in group}) > 1
+    if is_task or (census.verdict()[0] and (found.splits or members["train"][0][1])):
+        members = with_test_set(found).members
+        labels: dict[str, int | None] = {
+            name: i for i, name in enumerate(sorted({name for _, name in members["train"]}))
+        }
+    else:
+        found.leave_out(
+            "test", "with no classes, test and validation files", [file for file, _ in members["test"] + members["val"]]
+        )
+        order = {file: index for index, file in enumerate(files)}
+        members = {"val": [], "test": []} | {"train": sorted(members["train"], key=lambda member: order[member[0]])}
+        labels = {name: None for _, name in members["train"]}
 
-
-def _labelled(folder: Path, arrangement: Arrangement, read: partial[Shape]) -> Contents:
-    labels = {name: label for label, name in enumerate(sorted({name for _, name in arrangement.train}))}
-
-    def shapes(members: list[Member]) -> Iterator[Shape | Problem]:
-        yield from (untrained_class(file, name) for file, name in members if name not in labels)
-        yield from read_files(folder, [(file, labels[name]) for file, name in members if name in labels], read)
+    def shapes(split: str) -> Iterator[Shape | Problem]:
+        yield from (untrained_class(file, name) for file, name in members[split] if name not in labels)
+        for shape in read_files(
+            folder, [(file, labels[name]) for file, name in members[split] if name in labels], read
+        ):
+            if up_axis is None and isinstance(shape, Shape) and shape.up_axis:
+                raise _StatedUpAxis(shape.up_axis)
+            yield shape
 
     return Contents(
-        chain(arrangement.misplaced, shapes(arrangement.train)),
-        shapes(arrangement.test),
-        len(arrangement.train + arrangement.val + arrangement.test),
-        tuple(name or "object" for name in labels),
-        category_parts=None,
-        val=shapes(arrangement.val),
-        differences=arrangement.differences,
+        chain(found.problems, shapes("train")),
+        shapes("test"),
+        sum(map(len, members.values())),
+        tuple(name or "object" for name, label in labels.items() if label is not None),
+        None if None not in labels.values() else (),
+        tuple(found.differences),
+        shapes("val"),
+        up_axis or "y",
+        (f"left out, as tables beside the folders: {some(found.tables)}",) if found.tables else (),
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,61 @@ import numpy as np
 
 from harness.data.dataset import Dataset, Split
 from harness.data.overlap import shared_shapes, without
-from harness.data.parts import PartCensus
-from harness.data.shapes import Contents, Problem, Shape, refuse
+from harness.data.shapes import UNLABELLED, Contents, Problem, Shape, printable, refuse, some
 from harness.differences import Difference
 from harness.errors import HarnessError
 from harness.progress import progress
 
 MAX_PADDING = 4  # stored points over real points; beyond it, the largest clouds are cut instead
 SHAPES_PER_PROGRESS_STEP = 16
+MAX_PARTS_PER_CLASS = 256
+MAX_GUESSED_PARTS_PER_CLASS = 32  # with more values, a column without a name is an intensity or a colour
 ROWS = {"points": (np.float32, (3,)), "parts": (np.int32, ())}  # the type and shape of what each point stores
+
+
+class PartCensus:
+    """Decides whether a user's per-point labels are usable, and numbers them across classes."""
+
+    def __init__(self) -> None:
+        self.values: defaultdict[int, set[int]] = defaultdict(set)
+        self.without: list[str] = []
+        self.guessed = False
+        self.named = False
+
+    def add(self, shape: Shape) -> None:
+        if shape.parts is None or shape.label is None:
+            self.without.append(shape.name)
+            return
+        self.guessed |= shape.parts_guessed
+        self.named |= not shape.parts_guessed
+        if len(self.values[shape.label]) <= MAX_PARTS_PER_CLASS:
+            self.values[shape.label].update(set(np.unique(shape.parts).tolist()) - {UNLABELLED})
+
+    def verdict(self) -> tuple[bool, tuple[Difference, ...]]:
+        """Whether the labels are parts, and what the user should be told."""
+        most = max(map(len, self.values.values()), default=0)
+        limit = MAX_PARTS_PER_CLASS if self.named else MAX_GUESSED_PARTS_PER_CLASS
+        if self.without:
+            reason = f"{len(self.without):,} of the shapes have none, such as {self.without[0]}"
+        elif most > limit:
+            reason = f"a class has over {limit} parts"
+        elif not all(self.values.values()):
+            reason = "a class has no labelled point"
+        elif most < 2:
+            reason = "no class has two parts"
+        else:
+            guess = Difference("parts", "guessed", "part labels were taken from an unnamed last column")
+            return True, (guess,) if self.guessed else ()
+        return False, (Difference("parts", "none", f"part labels were left out, as {reason}"),) if self.named else ()
+
+    def category_parts(self) -> tuple[tuple[int, ...], ...]:
+        """Each class gets its own run of ids, whether the files count within a class or across all of them."""
+        ends = np.cumsum([0] + [len(self.values[label]) for label in range(max(self.values) + 1)]).tolist()
+        return tuple(tuple(range(ends[label], ends[label + 1])) for label in range(len(ends) - 1))
+
+    def renumbered(self, parts: np.ndarray, label: int, first_id: int) -> np.ndarray:
+        ids = first_id + np.searchsorted(sorted(self.values[label]), parts)
+        return np.where(parts == UNLABELLED, UNLABELLED, ids).astype(np.int32)
 
 
 class _Spool:
@@ -31,6 +78,8 @@ class _Spool:
         self.names: list[str] = []
         self.digests: list[bytes] = []
         self.problems: list[Problem] = []
+        self.readings: Counter[str] = Counter()
+        self.dropped = 0
         self.hash = hashlib.sha256()
 
     def fill(self, shapes: Iterable[Shape | Problem], census: PartCensus | None, advance: Callable[..., None]) -> None:
@@ -45,7 +94,9 @@ class _Spool:
                 points.write(cloud)
                 self.digests.append(hashlib.sha256(cloud).digest())
                 self.sizes.append(len(shape.points))
-                self.names.append(shape.name)
+                self.names.append(printable(shape.name))
+                self.readings[shape.reading + "; as a depth image" * shape.is_image] += 1
+                self.dropped += shape.dropped
                 if shape.label is not None:
                     self.labels.append(shape.label)
                 if shape.parts is not None:
@@ -106,6 +157,16 @@ def pack(contents: Contents, folder: Path, source: str) -> None:
         differences += (Difference("points", str(width), thinned),)
     if contents.up_axis not in (None, "y"):
         differences += (Difference("up_axis", contents.up_axis, f"read with {contents.up_axis} up"),)
+    if dropped := sum(spool.dropped for spool in spools):
+        differences += (Difference("no_return", str(dropped), f"{dropped:,} rows that mark no return were dropped"),)
+    class_names = [printable(name) for name in contents.class_names]
+    untested = [class_names[label] for label in sorted(set(train.labels) - set(test.labels))]
+    if contents.up_axis and untested:
+        differences += (
+            Difference("classes", "untested", f"classes with no test shape are not scored ({some(untested)})"),
+        )
+    counts = (train.readings + test.readings + val.readings).most_common(10 if contents.up_axis else 0)
+    readings = [f"{count:,} of the shapes: {reading}" for reading, count in counts]
     for spool in spools:
         spool.finish(width, category_parts, census)
 
@@ -113,9 +174,10 @@ def pack(contents: Contents, folder: Path, source: str) -> None:
     summary = {
         "width": width,
         "fingerprint": hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16],
-        "class_names": contents.class_names,
+        "class_names": class_names,
         "category_parts": category_parts,
-        "differences": differences,
+        "differences": [(key, value, printable(text)) for key, value, text in differences],
+        "details": [printable(line) for line in (*readings, *contents.details)],
         "up_axis": contents.up_axis,
     }
     if contents.up_axis:
@@ -186,5 +248,6 @@ def unpack(folder: Path, name: str) -> Dataset:
         duplicates=duplicates,
         validation=val if len(val) else None,
         up_axis=summary["up_axis"],
+        details=tuple(summary["details"]),
     )
     return without(dataset, dropped["train"])

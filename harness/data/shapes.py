@@ -1,6 +1,10 @@
 """One shape on its way from a file into a dataset: its checks and its normalisation."""
 
-from collections.abc import Callable, Iterable
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +16,8 @@ from harness.errors import HarnessError, unknown
 MAX_POINTS = 50_000_000
 MAX_FILE_BYTES = 2 * 2**30
 STORED_POINTS = 8192
+UNLABELLED = -1  # the part of a point that is neither trained on nor scored
+MOST_PROBLEMS_NAMED = 10
 
 # Proper rotations, as matrices that multiply rows from the right, which turn the named axis to +y.
 TO_Y_UP = {
@@ -31,6 +37,10 @@ class Shape:
     parts_guessed: bool = False  # they come from a column without a name, which may hold something else
     label: int | None = None
     name: str = ""
+    reading: str = ""  # which of the file's columns were taken, and which left out
+    up_axis: str | None = None  # where the file's format or header states it
+    is_image: bool = False  # a depth image, in which some pixels have no return
+    dropped: int = 0  # rows that marked no return
 
 
 @dataclass(frozen=True)
@@ -53,15 +63,52 @@ class Contents:
     differences: tuple[Difference, ...] = ()  # their keys and texts lack the dataset's name
     val: Iterable[Shape | Problem] = ()
     up_axis: str | None = None  # set for a user's own data alone
+    details: tuple[str, ...] = ()
 
 
 def untrained_class(name: str, class_name: str) -> Problem:
     return Problem(name, f"is a test shape of the class {class_name!r}, which has no training shape")
 
 
+def printable(text: str) -> str:
+    """A file's name may hold control characters, or bytes that are not UTF-8."""
+    return (
+        text
+        if text.isprintable()
+        else re.sub(r"[\0-\x1f\x7f]", "?", os.fsencode(text).decode(errors="backslashreplace"))
+    )
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= 3 else f"{len(names):,}, such as {', '.join(names[:3])}"
+
+
 def refuse(source: str, problems: Iterable[Problem]) -> HarnessError:
-    lines = [f"  {problem.name}: {problem.reason}" for problem in problems]
-    return HarnessError("\n".join([f"{source} cannot be used until these are fixed or removed:", *lines]))
+    """Counts the problems and names a few, of as many kinds as it can."""
+    problems = list(dict.fromkeys(problems))
+    one_of_each_kind = {re.sub(r"[\d,]+|:.*", "", problem.reason): problem for problem in reversed(problems)}
+    shown = set(list(dict.fromkeys([*reversed(one_of_each_kind.values()), *problems]))[:MOST_PROBLEMS_NAMED])
+    lines = [f"  {problem.name}: {problem.reason}" for problem in problems if problem in shown]
+    lines += [f"  and {len(problems) - len(shown):,} more, {len(problems):,} in all"] * (len(problems) > len(shown))
+    return HarnessError(
+        "\n".join(map(printable, [f"{source} cannot be used until these are fixed or removed:", *lines]))
+    )
+
+
+def truncated(count: int, what: str) -> HarnessError:
+    return HarnessError(f"is truncated: it announces {count:,} {what}")
+
+
+@contextmanager
+def parsing(message: str) -> Iterator[None]:
+    """A parser raises whatever the damage happens to cause, in words that mean nothing to the user."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (HarnessError, PermissionError, ImportError):
+        raise
+    except Exception as error:
+        raise HarnessError(message) from error
 
 
 def attempt(name: str, label: int | None, read: Callable[..., Shape], *arguments: Any) -> Shape | Problem:
@@ -83,34 +130,67 @@ def check_point_count(count: int) -> None:
         raise HarnessError(f"has more points than the limit of {MAX_POINTS:,}; thin it first")
 
 
-def checked(points: np.ndarray, parts: np.ndarray | None = None) -> Shape:
-    """The first three columns as a shape, unless they cannot be one."""
+def cleaned(shape: Shape) -> Shape:
+    """A user's cloud, checked, without the rows that are no points."""
+    shape = checked(_without_no_returns(shape))
+    _check_scale(shape.points)
+    return shape
+
+
+def _without_no_returns(shape: Shape) -> Shape:
+    """Drops the rows that scanners write where no light came back: all NaN or infinite, or many at the origin."""
+    x, y, z = shape.points.T
+    finite, at_origin = [np.isfinite(axis) for axis in (x, y, z)], (x == 0) & (y == 0) & (z == 0)
+    kept = finite[0] & finite[1] & finite[2] if shape.is_image else finite[0] | finite[1] | finite[2]
+    if shape.is_image or at_origin.sum() > max(2, len(x) / 100):
+        kept &= ~at_origin
+    if kept.all() or not kept.any() or (shape.parts is not None and shape.parts.size != len(x)):
+        return shape
+    parts = None if shape.parts is None else shape.parts.reshape(-1)[kept]
+    return replace(shape, points=shape.points[kept], parts=parts, dropped=int((~kept).sum()))
+
+
+def checked(shape: Shape) -> Shape:
+    """Its first three columns, unless they cannot be a cloud, and its parts as whole numbers."""
+    points, parts = shape.points, shape.parts
     if points.size == 0:
         raise HarnessError("holds no points")
-    if points.ndim != 2 or points.shape[1] < 3:
-        raise HarnessError(f"has shape {points.shape}, where one row of x, y, z for each point is needed")
-    if points.dtype.kind not in "fiu":
-        raise HarnessError(f"holds values of type {points.dtype}, not numbers")
+    if points.ndim != 2 or points.shape[1] < 3 or points.dtype.kind not in "fiu":
+        raise HarnessError(f"has shape {points.shape} and type {points.dtype}, where rows of x, y, z are needed")
     check_point_count(len(points))
     points = points[:, :3]
+    if parts is not None and parts.size != len(points):
+        raise HarnessError(f"has {len(points):,} points but {parts.size:,} part labels")
     if not np.isfinite(points).all():
         bad = np.flatnonzero(~np.isfinite(points).all(axis=1))
         raise HarnessError(f"has a NaN or infinite coordinate in {len(bad):,} of its points, first point {bad[0] + 1}")
     if (points[-1] == points[0]).all() and (points == points[0]).all():
         raise HarnessError("holds only one distinct point")
-    return Shape(points, None if parts is None else _checked_parts(parts, len(points)))
+    if parts is not None and not are_whole(parts):
+        raise HarnessError("has part labels that are not whole numbers")
+    return replace(shape, points=points, parts=None if parts is None else parts.reshape(-1).astype(np.int32))
 
 
 def are_whole(values: np.ndarray) -> bool:
     return values.dtype.kind in "fiub" and bool(((values == np.floor(values)) & (np.abs(values) < 2.0**31)).all())
 
 
-def _checked_parts(parts: np.ndarray, points: int) -> np.ndarray:
-    if parts.size != points:
-        raise HarnessError(f"has {points:,} points but {parts.size:,} part labels")
-    if not are_whole(parts):
-        raise HarnessError("has part labels that are not whole numbers")
-    return parts.reshape(-1).astype(np.int32)
+def _check_scale(points: np.ndarray) -> None:
+    """Refuses a value such as -9999 that stands for no data. It would shrink the real points to a dot."""
+    axes = np.array(points.T, np.float64, order="C")
+    ends = np.stack([axes.min(axis=1), axes.max(axis=1)])
+    inner = axes.compress(((axes > ends[0, :, None]) & (axes < ends[1, :, None])).all(axis=0), axis=1)
+    if len(inner.T) < max(10, len(points) / 20):
+        return
+    extent = np.ptp(inner, axis=1).max()
+    for side, axis in np.argwhere(np.abs(ends - inner[:, 0]) > extent * 1.001):
+        value, others = ends[side, axis], axes[axis][~np.isin(axes[axis], ends[:, axis])]
+        gap = np.abs(others - value).min() / max(extent, np.ptp(others), 1e-30)
+        if gap > (1 if re.fullmatch(r"9{3,}(\.9+)?|3276[78]|65535", f"{abs(value):g}") else 50):
+            raise HarnessError(
+                f"has the coordinate {value:g} far from all its other points, which would set the scale; "
+                "if it stands for no data, remove those rows or write them as NaN"
+            )
 
 
 def normalised(shape: Shape, up_axis: str = "y") -> Shape:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from harness.data.benchmarks import fewshot
 from harness.data.benchmarks.search import Copy, find_copies, find_folds
 from harness.data.catalog import BENCHMARKS
@@ -29,13 +31,21 @@ def survey(folder: Path | None, read: bool = False) -> Iterator[Status]:
 
 
 def describe(dataset: Dataset) -> tuple[str, ...]:
+    """What was understood of a dataset, a fact on each line."""
+    splits = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
     facts = [f"{len(dataset.train):,} training and {len(dataset.test):,} test shapes"]
     facts.append(f"{len(dataset.class_names):,} classes" if dataset.class_names else "no labels")
     if dataset.category_parts:
         facts.append(f"{sum(map(len, dataset.category_parts)):,} parts")
     facts.append(f"up to {dataset.train.points.shape[1]:,} points a shape; fingerprint {dataset.fingerprint}")
-    repeats = (f"{test} is the same shape as {train}" for test, train in dataset.duplicates)
-    return (", ".join(facts), *map(str, dataset.differences), *repeats)
+    lines = [", ".join(facts), *dataset.details]
+    if dataset.up_axis:
+        lines.append(f"up axis: {dataset.up_axis}; --up-axis names another")
+        for label, name in enumerate(dataset.class_names):
+            counts = (f"{np.sum(split.labels == label):,} {kind}" for kind, split in splits.items() if split)
+            lines.append(f"class {name}: {', '.join(counts)}")
+    repeats = (f"{scored} is the same shape as {copy}" for scored, copy in dataset.duplicates[:30])
+    return (*lines, *map(str, dataset.differences), *repeats)
 
 
 def _of_copy(copy: Copy, read: bool) -> Status:

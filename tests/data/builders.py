@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from functools import partial
 
 import h5py
 import numpy as np
@@ -74,10 +75,10 @@ def write_pickle(path, content, protocol=4):
     return path
 
 
-def modelnet_hdf5(folder, count=2, points=32):
+def modelnet_hdf5(folder, count=2, points=32, prefix="ply_data_"):
     for seed, shard in enumerate(("train0", "train1", "test0")):
         labels = np.resize(np.array([[8], [15]], np.uint8), (count, 1))
-        write_h5(folder / f"ply_data_{shard}.h5", data=clouds(count, points, seed * count), label=labels)
+        write_h5(folder / f"{prefix}{shard}.h5", data=clouds(count, points, seed * count), label=labels)
     (folder / "shape_names.txt").write_text("\n".join(CLASSES))
 
 
@@ -173,6 +174,7 @@ def folds(folder, way=5, shot=10, points=8, name="{way}way_{shot}shot"):
 
 LAYOUTS = {  # benchmark, its usual folder, builder
     "modelnet-hdf5": ("modelnet40", "modelnet40_ply_hdf5_2048", modelnet_hdf5),
+    "modelnet-hdf5-2048": ("modelnet40", "modelnet40_hdf5_2048", partial(modelnet_hdf5, prefix="")),
     "modelnet-text": ("modelnet40", "ModelNet/modelnet40_normal_resampled", modelnet_text),
     "modelnet-dat": ("modelnet40", "data/ModelNet/modelnet40_normal_resampled", modelnet_dat),
     "modelnet-off": ("modelnet40", "ModelNet40/raw", modelnet_off),

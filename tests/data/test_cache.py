@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 import tracemalloc
@@ -63,6 +64,16 @@ def test_an_interrupted_conversion_leaves_nothing(folder, cache, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         fingerprint(folder)
     assert [path for path in cache.rglob("*") if path.is_file() and path.suffix != ".lock"] == []
+
+
+def test_a_converted_dataset_loads_from_a_read_only_cache(folder, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    first = fingerprint(folder)
+    monkeypatch.setattr(os, "mkdir", refuse)
+    monkeypatch.setattr(os, "open", refuse)
+    assert fingerprint(folder) == first
 
 
 def test_an_unusable_cache_folder_names_the_fix(folder, monkeypatch):

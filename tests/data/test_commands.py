@@ -128,7 +128,7 @@ def test_shapenet55_takes_an_import_and_a_fetch(server, tmp_path):
 
 
 @pytest.mark.parametrize("layout", builders.LAYOUTS)
-@pytest.mark.parametrize("kind", ["zip", "gztar"])
+@pytest.mark.parametrize("kind", ["zip", "gztar", "tar"])
 def test_import_takes_every_layout(tmp_path, layout, kind):
     name, place, builder = builders.LAYOUTS[layout]
     archive = packed(tmp_path, "download (1)", builder, place, kind)
@@ -152,6 +152,15 @@ def test_a_damaged_archive_imports_nothing(tmp_path, kind, damage):
     with pytest.raises(HarnessError, match="not an intact"):
         run("import", archive, "--data", tmp_path / "data")
     assert visible(tmp_path / "data") == []
+
+
+def test_a_plain_tar_cut_between_two_files_imports_nothing(tmp_path):
+    archive = packed(tmp_path, "h5_files", builders.scanobjectnn, kind="tar")
+    with tarfile.open(archive) as whole:
+        cut = whole.getmembers()[-1].offset
+    archive.write_bytes(archive.read_bytes()[:cut])
+    with pytest.raises(HarnessError, match="not an intact"):
+        run("import", archive, "--data", tmp_path / "data")
 
 
 def test_import_replaces_nothing(tmp_path):

@@ -150,10 +150,10 @@ def test_the_up_axis_applies_and_is_checked(tmp_path):
 
 
 def test_other_formats_are_not_skipped_in_silence(tmp_path):
-    (tmp_path / "scan.las").touch()
-    with pytest.raises(HarnessError, match=r"\.npy, .*scan\.las"):
+    (tmp_path / "scan.e57").touch()
+    with pytest.raises(HarnessError, match=r"\.npy, .*scan\.e57"):
         load(tmp_path)
-    assert "scan.las" in load(write_folder(tmp_path, "a.npy")).differences[0].text
+    assert "scan.e57" in load(write_folder(tmp_path, "a.npy")).differences[0].text
 
 
 def test_a_loop_of_links_is_walked_once(tmp_path):

@@ -7,7 +7,7 @@ from harness.data.benchmarks.layout import labelled_arrays
 from harness.data.benchmarks.modelnet import CLASSES
 from harness.data.cache import cached
 from harness.data.dataset import Dataset
-from harness.data.formats.pickles import load_pickle
+from harness.data.formats.arrays import load_pickle
 from harness.data.shapes import Contents
 from harness.differences import Difference
 from harness.errors import HarnessError

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from harness.data.benchmarks.layout import labelled
+from harness.data.places import entries
 from harness.data.shapes import Contents, Problem, Shape, attempt, refuse
-from harness.data.walk import entries
 from harness.errors import HarnessError
 
 SHAPES_PER_READ = 1024
@@ -22,7 +22,9 @@ def shards(folder: Path, *splits: str) -> list[str]:
     return [
         name
         for split in splits
-        for name in sorted(filter(re.compile(rf"ply_data_{split}\d+\.h5").fullmatch, names), key=lambda n: (len(n), n))
+        for name in sorted(
+            filter(re.compile(rf"(ply_data_)?{split}\d+\.h5").fullmatch, names), key=lambda n: (len(n), n)
+        )
     ]
 
 
@@ -36,14 +38,14 @@ def read_shards(
 ) -> Contents:
     import h5py
 
-    keys = ("data", "label", "pid") if category_parts else ("data", "label")
     count, problems = 0, []
     for name in train + test:
         try:
             with h5py.File(folder / name, "r", locking=False) as shard:
-                count += _count(shard, keys)
+                count += _count(shard, ("data", "label", _parts_key(shard))[: 3 if category_parts else 2])
         except (OSError, HarnessError) as error:
-            problems.append(Problem(name, f"is missing, damaged or not this dataset; get it again ({error})"))
+            cause = "is missing or damaged" if isinstance(error, OSError) else f"is not this dataset: {error}"
+            problems.append(Problem(name, f"{cause}; get it again"))
     if problems:
         raise refuse(str(folder), problems)
 
@@ -52,10 +54,14 @@ def read_shards(
             try:
                 with h5py.File(folder / name, "r", locking=False) as shard:
                     yield from _shapes(name, shard, len(class_names), category_parts)
-            except OSError as error:
-                yield Problem(name, f"is damaged; get it again ({error})")
+            except OSError:
+                yield Problem(name, "is damaged; get it again")
 
     return Contents(shapes(train), shapes(test), count, class_names, category_parts, val=shapes(val))
+
+
+def _parts_key(shard: Any) -> str:
+    return "seg" if "seg" in shard and "pid" not in shard else "pid"
 
 
 def _count(shard: Any, keys: Sequence[str]) -> int:
@@ -70,7 +76,7 @@ def _shapes(name: str, shard: Any, classes: int, category_parts: CategoryParts) 
     labels = shard["label"][:].reshape(-1).astype(np.int64).tolist()
     for start in range(0, len(labels), SHAPES_PER_READ):
         block = slice(start, start + SHAPES_PER_READ)
-        clouds, parts = shard["data"][block], shard["pid"][block] if category_parts else None
+        clouds, parts = shard["data"][block], shard[_parts_key(shard)][block] if category_parts else None
         for offset, label in enumerate(labels[block]):
             of_parts = () if parts is None else (parts[offset], category_parts[label % classes])
             yield attempt(f"{name}[{start + offset}]", label, labelled, clouds[offset], label, classes, *of_parts)

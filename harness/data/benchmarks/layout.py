@@ -40,7 +40,7 @@ def labelled(
 ) -> Shape:
     if not 0 <= label < classes:
         raise HarnessError(f"has label {label}, outside 0 to {classes - 1}")
-    shape = checked(points, parts)
+    shape = checked(Shape(points, parts))
     if shape.parts is not None and not allowed[0] <= shape.parts.min() <= shape.parts.max() <= allowed[-1]:
         raise HarnessError(f"has part labels outside those of its category, {allowed[0]} to {allowed[-1]}")
     return shape

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from harness.data.benchmarks.hdf5 import read_shards, shards
 from harness.data.benchmarks.layout import Layout, labelled_arrays, words
+from harness.data.formats.arrays import load_pickle
 from harness.data.formats.clouds import read_cloud
-from harness.data.formats.pickles import load_pickle
 from harness.data.parallel import read_files
+from harness.data.places import entries
 from harness.data.shapes import Contents, Problem, Shape, normalised
-from harness.data.walk import entries
 from harness.errors import HarnessError
 
 CLASSES = (
@@ -49,7 +50,7 @@ def _text_files(folder: Path) -> list[list[str]]:
 
 
 def _read_text(path: Path) -> Shape:
-    return normalised(Shape(read_cloud(path).points))
+    return normalised(read_cloud(path, columns="x,y,z", every_row=True))
 
 
 def _caches(folder: Path) -> list[str]:
@@ -92,41 +93,46 @@ def _read_mesh(path: Path) -> Shape:
     return normalised(read_cloud(path), up_axis="z")
 
 
+_HDF5 = Layout(
+    "modelnet40",
+    "HDF5",
+    "modelnet40_ply_hdf5_2048",
+    lambda folder: holds_shards(folder) and any(folder.glob("ply_data_*.h5")),
+    lambda folder: shards(folder, "train", "test"),
+    lambda folder: read_shards(folder, shards(folder, "train"), shards(folder, "test"), CLASSES),
+    shapes=(9840, 2468),
+    classes=len(CLASSES),
+    points=2048,
+)
+_TEXT = Layout(
+    "modelnet40",
+    "normal_resampled text",
+    "modelnet40_normal_resampled",
+    _holds_text,
+    lambda folder: [*ID_LISTS, *(file for files in _text_files(folder) for file in files)],
+    lambda folder: _read_class_folders(folder, _text_files(folder), _read_text),
+    shapes=(9843, 2468),
+    classes=len(CLASSES),
+    points=10000,
+    release=("normal_resampled", "is the normal_resampled release, not the HDF5 one"),
+)
 LAYOUTS = (
-    Layout(
-        "modelnet40",
-        "HDF5",
-        "modelnet40_ply_hdf5_2048",
-        holds_shards,
-        lambda folder: shards(folder, "train", "test"),
-        lambda folder: read_shards(folder, shards(folder, "train"), shards(folder, "test"), CLASSES),
-        shapes=(9840, 2468),
-        classes=len(CLASSES),
-        points=2048,
-    ),
-    Layout(
-        "modelnet40",
-        "normal_resampled text",
-        "modelnet40_normal_resampled",
-        _holds_text,
-        lambda folder: [*ID_LISTS, *(file for files in _text_files(folder) for file in files)],
-        lambda folder: _read_class_folders(folder, _text_files(folder), _read_text),
-        shapes=(9843, 2468),
-        classes=len(CLASSES),
-        points=10000,
-        release=("normal_resampled", "is the normal_resampled release, not the HDF5 one"),
-    ),
-    Layout(
-        "modelnet40",
-        "normal_resampled .dat caches",
-        "modelnet40_normal_resampled",
-        lambda folder: bool(_caches(folder)),
-        _caches,
-        _read_caches,
-        shapes=(9843, 2468),
-        classes=len(CLASSES),
+    _HDF5,
+    _TEXT,
+    replace(
+        _TEXT,
+        title="normal_resampled .dat caches",
+        is_in=lambda folder: bool(_caches(folder)),
+        files=_caches,
+        read=_read_caches,
         points=8192,
-        release=("normal_resampled", "is a .dat cache of the normal_resampled release, not the HDF5 one"),
+    ),
+    replace(
+        _HDF5,
+        title="HDF5 of another sampling",
+        usual_folder="modelnet40_hdf5_2048",
+        is_in=holds_shards,
+        release=("meshes", "is modelnet40_hdf5_2048, a third party's sampling of the meshes, not the HDF5 release"),
     ),
     Layout(
         "modelnet40",

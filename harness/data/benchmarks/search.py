@@ -11,7 +11,7 @@ from harness.data.benchmarks import fewshot, modelnet, scanobjectnn, shapenet55,
 from harness.data.benchmarks.layout import Layout
 from harness.data.cache import cached
 from harness.data.dataset import Dataset, Split
-from harness.data.walk import entries
+from harness.data.places import entries
 from harness.differences import Difference
 from harness.errors import HarnessError
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from harness.data.benchmarks.layout import Layout, labelled_arrays, words
-from harness.data.formats.arrays import read_array, read_header, reading_arrays
+from harness.data.formats.arrays import read_array, read_header
 from harness.data.formats.clouds import read_cloud
 from harness.data.parallel import read_files
 from harness.data.places import download_folder
-from harness.data.shapes import Contents, Problem, Shape, normalised, refuse
+from harness.data.shapes import Contents, Problem, Shape, normalised, parsing, refuse
 from harness.errors import HarnessError, MissingDataError
 
 CLOUDS = "shapenet_pc"
@@ -39,7 +39,7 @@ def _npy_files(folder: Path) -> list[str]:
 
 
 def _read_cloud(path: Path) -> Shape:
-    return normalised(Shape(read_cloud(path).points))
+    return normalised(read_cloud(path, columns="x,y,z", every_row=True))
 
 
 def _read_npy(folder: Path) -> Contents:
@@ -58,26 +58,22 @@ def _read_npy(folder: Path) -> Contents:
 
 
 def _archive_labels(path: Path) -> list[int]:
-    try:
-        with reading_arrays(), zipfile.ZipFile(path) as archive, archive.open("labels.npy") as file:
-            return read_array(file).reshape(-1).astype(np.int64).tolist()
-    except (HarnessError, KeyError, OSError) as error:
-        raise HarnessError(
-            f"{path} is missing or damaged; make it again, or remove both .npz files ({error})."
-        ) from error
+    damaged = parsing(f"{path} is missing or damaged; make it again, or remove both .npz files.")
+    with damaged, zipfile.ZipFile(path) as archive, archive.open("labels.npy") as file:
+        return read_array(file).reshape(-1).astype(np.int64).tolist()
 
 
 def _archive_shapes(path: Path, labels: list[int]) -> Iterator[Shape | Problem]:
     """Cloud by cloud, where NumPy would read all 4 GB at once."""
     try:
-        with reading_arrays(), zipfile.ZipFile(path) as archive, archive.open("data.npy") as file:
+        with parsing("is truncated or damaged"), zipfile.ZipFile(path) as archive, archive.open("data.npy") as file:
             shape, is_fortran, dtype = read_header(file)
             if is_fortran or len(shape) != 3 or shape[0] != len(labels):
                 raise HarnessError(f"has data of shape {shape} for {len(labels):,} labels, or not in C order")
             size = math.prod(shape[1:]) * dtype.itemsize
             rows = ((np.frombuffer(file.read(size), dtype).reshape(shape[1:]), label) for label in labels)
             yield from labelled_arrays(path.name, rows, CLASSES, normalise=True)
-    except (HarnessError, KeyError) as error:
+    except HarnessError as error:
         yield Problem(path.name, str(error))
 
 

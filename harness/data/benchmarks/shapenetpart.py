@@ -10,8 +10,8 @@ from harness.data.benchmarks.hdf5 import read_shards, shards
 from harness.data.benchmarks.layout import Layout, labelled
 from harness.data.formats.clouds import read_cloud
 from harness.data.parallel import Entry, read_files
+from harness.data.places import entries, files_under
 from harness.data.shapes import Contents, Shape, normalised
-from harness.data.walk import entries, files_under
 from harness.differences import Difference
 from harness.errors import HarnessError
 
@@ -84,12 +84,12 @@ def _with_parts(shape: Shape, synset: str, counts_from_one: bool) -> Shape:
 
 
 def _read_text(path: Path) -> Shape:
-    return _with_parts(read_cloud(path), path.parent.name, counts_from_one=False)
+    return _with_parts(read_cloud(path, every_row=True), path.parent.name, counts_from_one=False)
 
 
 def _read_pts(path: Path) -> Shape:
     category = path.parents[1]
-    shape = read_cloud(path, category / "points_label" / f"{path.stem}.seg")
+    shape = read_cloud(path, category / "points_label" / f"{path.stem}.seg", "x,y,z", every_row=True)
     return _with_parts(shape, category.name, counts_from_one=True)
 
 

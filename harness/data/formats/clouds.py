@@ -1,39 +1,51 @@
 """One cloud from a file of any supported kind."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from harness.data.formats.arrays import read_npy, read_npz
-from harness.data.formats.meshes import read_obj_or_stl, read_off, read_ply
-from harness.data.formats.pcd import read_pcd
-from harness.data.formats.text import read_labels, read_text
-from harness.data.shapes import MAX_FILE_BYTES, Shape, checked
+from harness.data.formats.meshes import read_obj, read_off, read_stl
+from harness.data.formats.scans import read_las, read_pcd, read_ply
+from harness.data.formats.text import read_text
+from harness.data.shapes import MAX_FILE_BYTES, Shape, checked, cleaned, parsing
 from harness.errors import HarnessError
 
+TEXT_ENDINGS = (".txt", ".csv", ".tsv", ".xyz", ".xyzn", ".xyzrgb", ".pts", ".asc")
 READERS = {
+    **dict.fromkeys(TEXT_ENDINGS, read_text),
     ".npy": read_npy,
     ".npz": read_npz,
-    **dict.fromkeys((".txt", ".xyz", ".pts", ".csv"), read_text),
     ".ply": read_ply,
     ".pcd": read_pcd,
+    ".las": read_las,
+    ".laz": read_las,
     ".off": read_off,
-    ".obj": read_obj_or_stl,
-    ".stl": read_obj_or_stl,
+    ".obj": read_obj,
+    ".stl": read_stl,
 }
 MESH_ENDINGS = (".off", ".obj", ".stl")
 MAX_MESH_BYTES = 512 * 2**20  # parsing a mesh takes many times its size in memory
 LABELS_ENDING = ".seg"
 
 
-def read_cloud(path: Path, labels: Path | None = None) -> Shape:
-    """Coordinates as the file has them. `labels` is a file with the part of each point."""
+def read_cloud(path: Path, labels: Path | None = None, columns: str | None = None, every_row: bool = False) -> Shape:
+    """Coordinates as the file has them. `labels` is a file with the part of each point, and `columns` the option."""
     ending = path.suffix.lower()
     size, limit = path.stat().st_size, MAX_MESH_BYTES if ending in MESH_ENDINGS else MAX_FILE_BYTES
     if size == 0:
         raise HarnessError("is empty")
     if size > limit:
         raise HarnessError(f"is {size / 2**20:,.0f} MiB, over the limit of {limit // 2**20:,} MiB; thin it first")
-    shape = READERS[ending](path)
-    return shape if labels is None else checked(shape.points, read_labels(labels))
+    with parsing(f"is truncated or damaged, or is no {ending} file; export it again"):
+        shape = READERS[ending](path, columns)
+    if labels:
+        if not labels.is_file():
+            raise HarnessError(f"has no part labels, as {labels.name} is missing")
+        with parsing(f"has part labels in {labels.name} that are not numbers"):
+            shape = replace(shape, parts=np.array(labels.read_text("utf-8-sig").split(), float), parts_guessed=False)
+    return checked(shape) if every_row else cleaned(shape)
 
 
 def labels_file(path: Path) -> Path | None:

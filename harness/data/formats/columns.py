@@ -1,55 +1,105 @@
 """Which columns of a table are the coordinates, and which the part labels."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from harness.data.shapes import Shape, are_whole, checked
+from harness.data.shapes import UNLABELLED, Shape, are_whole
 from harness.errors import HarnessError
 
-AXIS_NAMES = (
-    ("x", "y", "z"),
-    ("easting", "northing", "elevation"),
-    ("easting", "northing", "height"),
-    ("points0", "points1", "points2"),  # ParaView
+VERTICAL = ("elevation", "elev", "height", "altitude", "alt")
+ROLES = {  # each one's names, best first
+    "x": ("x", "easting", "east", "points0"),  # Points:0 is ParaView's
+    "y": ("y", "northing", "north", "points1"),
+    "z": ("z", *VERTICAL, "points2"),
+    "part": ("part", "parts", "partid", "pid", "seg", "segment", "label", "labels"),
+}
+DECORATION = re.compile(
+    r"^scalar_|^(pos|position|point|coord)[_. ]?(?=[xyz]\b)"
+    r"|[_/ ]+(in )?([cmk]?m|ft|meters?|metres?|coord\w*|pos\w*)$|[\W_]"
 )
-PART_NAMES = ("part", "parts", "partid", "pid", "seg", "segment", "label", "labels")
+UNIT = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\])")
 WIDTHS_ENDING_IN_PARTS = (4, 7)  # x y z part, and the same with normals or colours between
-DECORATION = re.compile(r"^scalar_|^(pos|position|point|coord)[_. ]?(?=[xyz]$)|(?<=^[xyz])_\w+$|[\W_]")
+CURE = "name the columns with --columns, such as --columns id,x,y,z"
+Fetch = Callable[[list[int]], list[np.ndarray]]  # reads the columns at those places
 
 
-def _plain(names: Sequence[str]) -> list[str]:
-    return [DECORATION.sub("", name.strip().lower()) for name in names]
+def plain(name: str) -> str:
+    return DECORATION.sub("", UNIT.sub("", name).strip().lower())
 
 
-def axis_columns(names: Sequence[str]) -> list[int] | None:
-    plain = _plain(names)
-    return next(([plain.index(axis) for axis in axes] for axes in AXIS_NAMES if set(axes) <= set(plain)), None)
+def roles_in(names: Sequence[str]) -> dict[str, int]:
+    """The place of each of x, y, z and part that the names give."""
+    names = [plain(name) for name in names]
+    found = {role: [names.index(name) for name in known if name in names] for role, known in ROLES.items()}
+    return {role: places[0] for role, places in found.items() if places}
 
 
-def part_column(names: Sequence[str]) -> int | None:
-    plain = _plain(names)
-    return next((plain.index(name) for name in PART_NAMES if name in plain), None)
+def has_axes(roles: dict[str, int]) -> bool:
+    return {"x", "y", "z"} <= roles.keys()
 
 
-def from_named(columns: Mapping[str, np.ndarray]) -> Shape:
-    names = list(columns)
-    axes, part = axis_columns(names), part_column(names)
-    if axes is None:
-        raise HarnessError(f"has no x, y and z among its fields ({', '.join(names)})")
-    coordinates = [np.ravel(columns[names[axis]]) for axis in axes]
-    if len(set(map(len, coordinates))) > 1:
-        raise HarnessError("has x, y and z of different lengths")
-    return checked(np.column_stack(coordinates), None if part is None else columns[names[part]])
+def _asked(names: Sequence[str], columns: str) -> tuple[dict[str, int], Sequence[str]]:
+    """The roles that `--columns` gives, and the columns' names. It lists them in order, or picks from a header."""
+    words, own = [word.strip() for word in columns.split(",")], roles_in(names)
+    if "=" not in columns and has_axes(listed := roles_in(words)):
+        if has_axes(own) and any(own[axis] != listed[axis] for axis in "xyz"):
+            return own, names  # a file that names its axes, among others that need the option
+        if max(listed.values()) >= len(names):
+            raise HarnessError(f"has {len(names)} columns, fewer than --columns {columns} names")
+        return listed, [*words[: len(names)], *names[len(words) :]]
+    pairs = [word.partition("=")[::2] for word in words] if "=" in columns else zip(ROLES, words, strict=False)
+    known, roles = [UNIT.sub("", name).strip().lower() for name in names], dict(own)
+    for role, word in pairs:
+        name = UNIT.sub("", word).strip().lower()
+        if name and name in known and role.strip() in ROLES:
+            roles[role.strip()] = known.index(name)
+        elif role not in own:
+            raise HarnessError(f"has no column named {word!r} to be {role}; {CURE} or x=east,y=north,z=up,part=class")
+    return roles, names
 
 
-def from_records(records: np.ndarray) -> Shape:
-    return from_named({name: records[name] for name in records.dtype.names or ()})
+def from_columns(names: Sequence[str], fetch: Fetch, columns: str | None, numeric: Sequence[int] = ()) -> Shape:
+    """A table as a shape. Without a header its `names` are empty, and `numeric` lists the columns of numbers."""
+    roles, names = _asked(names, columns) if columns else (roles_in(names), names)
+    is_guess = not columns and not any(names)
+    if is_guess:
+        roles = dict(zip("xyz", numeric, strict=False))
+        roles |= {"part": numeric[-1]} if len(numeric) in WIDTHS_ENDING_IN_PARTS else {}
+    if not has_axes(roles) or len(set(roles.values())) < len(roles):
+        raise HarnessError(f"names no x, y and z among its columns ({', '.join(names)[:200]}); {CURE}")
+    if "part" in roles and numeric and roles["part"] not in numeric:
+        del roles["part"]
+    places = sorted({*roles.values(), *(numeric[3:4] if is_guess else ())})
+    values = dict(zip(places, fetch(places), strict=True))
+    if is_guess:
+        _check_no_ids([values[place] for place in numeric[:4]])
+    points, parts = np.column_stack([values[roles[axis]] for axis in "xyz"]), None
+    if "part" in roles:
+        labels = np.where(np.isfinite(points[:, 0]), values[roles["part"]].astype(float), UNLABELLED)
+        if are_whole(labels) and not (is_guess and labels.min(initial=0) < UNLABELLED):
+            parts = labels
+        else:
+            del roles["part"]
+    shown = [name or f"column {place + 1}" for place, name in enumerate(names)]
+    reading = f"{', '.join(roles)} from {', '.join(shown[place] for place in roles.values())}"
+    left_out = [name for place, name in enumerate(shown) if place not in roles.values()]
+    is_survey = plain(names[roles["z"]]) in VERTICAL or plain(names[roles["x"]]).startswith("east")
+    reading += f"; left out: {', '.join(left_out)[:200]}" if left_out else ""
+    return Shape(points, parts, is_guess, reading=reading, up_axis="z" if is_survey else None)
 
 
-def with_guessed_parts(shape: Shape, last_column: np.ndarray) -> Shape:
-    if not are_whole(last_column) or last_column.min() < 0:
-        return shape
-    return replace(shape, parts=last_column.astype(np.int32), parts_guessed=True)
+def _check_no_ids(first_columns: list[np.ndarray]) -> None:
+    """Without names, the first three columns are x, y and z, unless one looks like the points' numbers."""
+    if len(first_columns[0]) < 4 * (2 if len(first_columns) == 3 else 1):
+        return
+    whole = [bool((column == np.floor(column)).all()) for column in first_columns]
+    for place, column in enumerate(first_columns[:3]):
+        if whole[place] and ((column[1:] > column[:-1]).all() or whole == [True, False, False, False]):
+            raise HarnessError(f"has whole numbers in column {place + 1} that look like ids, not coordinates; {CURE}")
+
+
+def from_records(records: np.ndarray, columns: str | None) -> Shape:
+    names = records.dtype.names or ()
+    return from_columns(names, lambda places: [records[names[place]].reshape(-1) for place in places], columns)

@@ -99,7 +99,7 @@ def test_npz_keys(tmp_path, arrays):
     ("array", "message"),
     [
         (np.array([{}]), "pickled"),
-        (np.ones((5, 9, 3)), "5 clouds"),
+        (cloud(0, 5 * 64).reshape(5, 64, 3), "5 clouds"),
         (np.ones((9, 2)), "x, y, z"),
         (np.ones((0, 3)), "no points"),
     ],

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from harness.data.formats.pickles import load_pickle
+from harness.data.formats.arrays import load_pickle
 from harness.errors import HarnessError
 from tests.data.builders import cloud, write_pickle
 
