@@ -19,6 +19,14 @@ PLY_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": 
 Property = tuple[str, np.dtype, np.dtype | None]  # its name, its type and, for a list, the type of its length
 
 
+def _opened(path: Path) -> IO[bytes]:
+    """The file, with line feeds where it is text that has only carriage returns."""
+    with path.open("rb") as file:
+        start = file.read(1024)
+    is_text = b"ascii\r" in start.replace(b"ascii 1.0", b"ascii") and b"\n" not in start
+    return io.BytesIO(path.read_bytes().replace(b"\r", b"\n")) if is_text else path.open("rb")
+
+
 def _header(file: IO[bytes], last_word: str) -> list[list[str]]:
     """The words of each line, leaving the file at the first byte of its body."""
     lines = []
@@ -87,7 +95,7 @@ def _ply_text(rows: Any, count: int, properties: list[Property]) -> list[Any]:
 
 
 def read_ply(path: Path, columns: str | None) -> Shape:
-    with path.open("rb") as file:
+    with _opened(path) as file:
         elements: list[tuple[str, int, list[Property]]] = []
         for keyword, *words in _header(file, "end_header"):
             if keyword == "format":
@@ -100,6 +108,8 @@ def read_ply(path: Path, columns: str | None) -> Shape:
                 elements[-1][2].append(
                     (" ".join(name), _ply_type(kind, order), _ply_type(length, order) if length else None)
                 )
+            elif not keyword.replace("_", "").isalpha():
+                raise HarnessError(f"has a line in its header that starts with {keyword[:40]!r}, which is no keyword")
         rows, shape, polygons = filter(bytes.strip, file), Shape(np.empty((0, 3))), []
         for element, count, properties in (each for each in elements if each[1] and each[2]):
             names, types, lengths = map(list, zip(*properties, strict=True))
@@ -115,7 +125,7 @@ def read_ply(path: Path, columns: str | None) -> Shape:
 
 
 def read_pcd(path: Path, columns: str | None) -> Shape:
-    with path.open("rb") as file:
+    with _opened(path) as file:
         header = {keyword: words for keyword, *words in _header(file, "data")}
         fields, height = header.get("fields") or header["columns"], int(header.get("height", "1")[0])
         count = int(header["points"][0]) if "points" in header else int(header["width"][0]) * height

@@ -137,8 +137,15 @@ def _header(above: list[str], kinds: str, separator: str | None) -> list[str] | 
 
 def _check_is_unambiguous(sample: list[Line], numeric: list[int], separator: str | None) -> None:
     number, text = sample[0][0], "".join(line for _, line in sample)
-    if len(numeric) < 3:
-        raise HarnessError(f"has only {len(numeric)} numbers on line {number}, where x, y and z are needed")
+    before = _fields(sample[0][1], separator)[: numeric[0]]  # names of points, or numbers that were not understood
+    if (
+        len(numeric) < 3
+        or numeric[2] != numeric[0] + 2
+        or any(re.fullmatch(r"\W*\d*[.,]\d+\W*", cell) for cell in before)
+    ):
+        raise HarnessError(
+            f"line {number} does not start with x, y and z as plain numbers: {sample[0][1].strip()[:80]!r}"
+        )
     if len(numeric) > 32 or len(sample) == 3 < len(numeric) - 4:
         raise HarnessError(
             f"has {len(numeric):,} values on line {number}, so it seems to be transposed; write one point on each "

@@ -50,13 +50,14 @@ def test_each_file_gives_its_value_or_its_cure(name):
 @given(
     form=st.sampled_from(["ascii", "binary_little_endian", "binary_big_endian"]),
     extras=st.lists(st.sampled_from([*PLY_CODES, "list"]), max_size=3),
-    newline=st.sampled_from(["\n", "\r\n"]),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
     data=st.data(),
 )
 def test_ply_with_any_properties_and_elements(folder, form, extras, newline, data):
     properties = data.draw(st.permutations([*(("float", axis) for axis in "xyz"), *((k, "other") for k in extras)]))
     declared = [f"property {'list uchar int' if kind == 'list' else kind} {name}" for kind, name in properties]
     elements = ["element camera 1", "property uchar lens", "element vertex 9", *declared, "element face 0"]
+    newline = newline if form == "ascii" or newline != "\r" else "\n"
     rows = [[("B", 7)]]
     for point in cloud(0, 9):
         rows.append([])

@@ -88,7 +88,9 @@ def test_part_labels(read, text, guessed):
     ("text", "message"),
     [
         ("x y z\n", "no rows"),
-        ("1 2\n3 4\n", "only 2 numbers on line 1"),
+        ("1 2\n3 4\n", "line 1 does not start with x, y and z"),
+        (rows("{x} ({y}) {z} 0.5"), "line 1 does not start"),
+        (rows("−{x} {y} {z} 0.5"), "line 1 does not start"),
         ("1 2 3\n\n4 5", "line 3 has 2 values.*cut short"),
         ("1 2 3 0.1 0.2 0.3\n4 5 6 0.1", "line 2 has 4 values"),
         ("1 oops 3\n4 5 6\n7 8 9\n", "line 1 has a value that is not"),
