@@ -43,6 +43,7 @@ class JemSettings(TrainingSettings):
     crop: Fraction = 0.5
     """The chance that a view is cropped."""
     cutout: Fraction = 0.5
+    """The chance that a box is cut out of a view. With this and `crop` at 0, the views are the released script's."""
     point_dropout: DropRate = 0.875
     """The largest share of a view's points that is overwritten by one of them."""
 
@@ -114,8 +115,13 @@ def apply_box(axes: Tensor, kept: Tensor, sides: Tensor, keep_inside: bool, chan
 
 
 def make_view(clouds: Tensor, count: int, settings: JemSettings) -> Tensor:
-    """STRL's chain. It starts from twice the points that it returns, or no crop could leave enough."""
-    points = upsample(augment.sample_random(clouds, min(clouds.shape[1], 2 * count)), 2 * count)
+    """STRL's chain of augmentations, from stored clouds to `count` points."""
+    if settings.crop or settings.cutout:  # from twice the points, or no box could leave enough
+        real = augment.sample_random(clouds, min(clouds.shape[1], 2 * count))
+        points = upsample(real, 2 * count)
+    else:  # as the released script does
+        real = clouds[:, :count]
+        points = upsample(real, count)
     batch, axes = len(points), points.mT.contiguous()
     kept = torch.ones_like(axes[:, 0], dtype=torch.bool)  # a mask, so that all clouds stay one size
 
@@ -131,8 +137,10 @@ def make_view(clouds: Tensor, count: int, settings: JemSettings) -> Tensor:
     axes = (turn.mT * uniform(0.8, 1.25, batch, 1, 1, like=axes)) @ axes
     axes = axes + uniform(-0.1, 0.1, batch, 3, 1, like=axes) * bounds(axes, kept)[1]
 
+    priority = kept.int()
+    priority[:, : real.shape[1]] *= 2  # made-up points only fill a view that has too few real ones left
     # Jitter and dropout treat each point alone, so they can follow the sampling and touch half the points.
-    chosen = augment.random_indices(points, count, kept)
+    chosen = augment.random_indices(points, count, priority)
     view = augment.jitter(gather(axes.mT, chosen))
     dropped = torch.rand_like(view[..., :1]) < uniform(0, settings.point_dropout, batch, 1, 1, like=view)
     return torch.where(dropped, gather(view, chosen.argmin(1, keepdim=True)), view)
@@ -157,6 +165,16 @@ class PointJEM(Method):
         if preset == "small":
             return settings.replace(epochs=12)
         return settings.replace(epochs=6, code_width=128, units=8) if preset == "demo" else settings
+
+    @classmethod
+    def departures(cls, settings: JemSettings) -> list[str]:
+        guesses = {
+            "the crop and cutout are guessed: STRL's, which the released script never applies": (
+                settings.crop or settings.cutout
+            ),
+            "the schedule is guessed: a cosine to 0 without warm-up": not (settings.warmup or settings.final_lr),
+        }
+        return [guess for guess, applies in guesses.items() if applies]
 
     def inputs(self, clouds: Tensor) -> tuple[Tensor, ...]:
         return tuple(make_view(clouds, self.backbone.settings.points, self.settings) for _ in range(2))

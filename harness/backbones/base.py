@@ -60,7 +60,8 @@ class Backbone(nn.Module):
 
     @classmethod
     def probe_recipe(cls, settings: Any) -> ProbeRecipe:
-        return ProbeRecipe(points=settings.points)
+        """The first points, as STRL, OcCo and CrossPoint take them."""
+        return ProbeRecipe(points=settings.points, sampling="first")
 
     @classmethod
     def recipe(cls, settings: Any, purpose: Purpose, benchmark: str | None, preset: Preset) -> Recipe:

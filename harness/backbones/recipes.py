@@ -16,6 +16,7 @@ class View(Settings):
 
     points: PositiveInt
     sampling: Literal["farthest", "farthest-from-first", "random", "first"] = "random"
+    """`first` covers the whole shape, as clouds are stored in farthest-point or in random order."""
     normalise: bool = False
     """Centre and scale into the unit sphere after sampling."""
 

@@ -12,15 +12,15 @@ def uniform(low: float, high: float, *shape: int, like: Tensor) -> Tensor:
     return like.new_empty(shape).uniform_(low, high)
 
 
-def random_indices(points: Tensor, count: int, allowed: Tensor | None = None, shuffled: bool = False) -> Tensor:
-    """(B, count), drawn without replacement from the `allowed` points. Too small a cloud is repeated.
+def random_indices(points: Tensor, count: int, priority: Tensor | None = None, shuffled: bool = False) -> Tensor:
+    """(B, count), drawn without replacement. Too small a cloud is repeated.
 
-    Their order is arbitrary, and random only if `shuffled`.
+    Points of a higher `priority`, whole numbers (B, N), are used up first. The order is random only if `shuffled`.
     """
     size = points.shape[1]
     keys = torch.rand(points.shape[:2], device=points.device)
-    if allowed is not None:
-        keys = keys - (~allowed).float()
+    if priority is not None:
+        keys = keys + priority
     index = keys.topk(min(count, size), sorted=shuffled).indices
     return index if count <= size else index.repeat(1, math.ceil(count / size))[:, :count]
 

@@ -112,7 +112,7 @@ def test_the_papers_figure_is_shown_only_where_the_name_claims_it(tmp_path, run,
 
 @pytest.mark.parametrize("seeds", [1, 2], ids=["nothing waits", "a job waits"])
 def test_damaged_stored_weights_are_made_again(tmp_path, run, seeds):
-    control = partial(run, "untrained", backbone="pointnet")
+    control = partial(run, "untrained", backbone="pointnet", settings={"linear-probe.sampling": "random"})
     control()
     [path] = (tmp_path / "out" / "weights").iterdir()
     before = harness.load_backbone(path).fuse.linear.weight

@@ -22,8 +22,8 @@ def test_run_then_report(tmp_path):
     with (tmp_path / "report/scores.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert {(row["method"], row["n"], row["paper_mean"]) for row in rows} == {
-        ("point-jem", "3", ""),
-        ("untrained", "3", ""),
+        ("point-jem", "1", ""),
+        ("untrained", "1", ""),
     }
 
 

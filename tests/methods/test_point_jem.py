@@ -1,11 +1,16 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+from scipy.stats import ks_2samp
 
-from methods.point_jem import JemSettings, apply_box, joint_entropy_terms, make_view, upsample
+import harness
+from harness.report.published import published_figures
+from methods.point_jem import JemSettings, PointJEM, apply_box, joint_entropy_terms, make_view, upsample
 
 
 def terms(first, second):
@@ -112,3 +117,69 @@ def test_upsampled_points_lie_among_their_neighbours():
     more = upsample(points, 900)
     assert more[:, :500].equal(points) and more.shape[1] == 900
     assert more[:, 500:].norm(dim=2).min() > 0.9
+
+
+@pytest.mark.parametrize(("crop", "least", "most"), [(1e-9, 0, 0), (1, 0.1, 0.5)], ids=["whole", "cropped"])
+def test_made_up_points_only_replace_real_ones_that_were_cut_away(monkeypatch, crop, least, most):
+    """Here the made-up points are copies of the first, and nothing else repeats a point."""
+    monkeypatch.setattr("harness.data.augment.jitter", lambda points: points)
+    monkeypatch.setattr(
+        "methods.point_jem.upsample",
+        lambda points, count: torch.cat([points, points[:, :1].expand(-1, count - points.shape[1], -1)], 1),
+    )
+    torch.manual_seed(0)
+    views = make_view(torch.rand(64, 128, 3), 128, JemSettings(crop=crop, cutout=0, point_dropout=0))
+    assert least <= np.mean([1 - len(view.round(decimals=5).unique(dim=0)) / 128 for view in views]) <= most
+
+
+def script_view(cloud, count, random):
+    """What the released script does to one cloud, step by step. Its crop and cutout never succeed."""
+    points = cloud[:count] - cloud[:count].mean(0)
+    points = points / np.linalg.norm(points, axis=1).max() * random.uniform(0.8, 1.25)
+    points = Rotation.from_euler("xyz", random.normal(0, 0.06, 3).clip(-0.18, 0.18)).apply(points)
+    points = points + random.uniform(-0.1, 0.1, 3) * np.ptp(points, 0)
+    points = points + random.normal(0, 0.01, points.shape).clip(-0.05, 0.05)
+    points[random.random(count) < random.uniform(0, 0.875)] = points[0]
+    return points
+
+
+@pytest.mark.parametrize("stored", [128, 256])
+def test_without_crop_and_cutout_the_views_are_the_released_scripts(stored):
+    def statistics(view):
+        distinct, counts = np.unique(view, axis=0, return_counts=True)
+        gaps = np.sort(np.linalg.norm(distinct[:, None] - distinct, axis=2), 1)[:, 1]
+        spread = [*distinct.std(0), np.corrcoef(distinct.T)[0, 1], gaps.mean() * len(distinct) ** 0.5]
+        return [*distinct.mean(0), *spread, len(distinct), *distinct[counts.argmax()]]
+
+    torch.manual_seed(0)
+    random = np.random.default_rng(0)
+    cloud = random.normal(size=(stored, 3)) * [1, 0.5, 0.2]
+    cloud[128:, 1] += 3  # the script never sees these
+    ours = make_view(torch.tensor(cloud).expand(300, -1, -1), 128, JemSettings(crop=0, cutout=0)).numpy()
+    theirs = [script_view(cloud, 128, random) for _ in range(300)]
+    assert ks_2samp([*map(statistics, ours)], [*map(statistics, theirs)]).pvalue.min() > 1e-4
+
+
+def test_the_guesses_of_pretraining_are_named_while_they_are_in_force():
+    paper = PointJEM.defaults("paper", "dgcnn")
+    crop, schedule = PointJEM.departures(paper)
+    assert "crop" in str(crop) and "schedule" in str(schedule)
+    assert PointJEM.departures(paper.replace(crop=0, cutout=0)) == [schedule]
+    assert PointJEM.departures(paper.replace(warmup=0.05)) == [crop]
+
+
+def test_the_guesses_of_evaluation_are_named_beside_each_figure():
+    figures = published_figures(["point-jem"]).values()
+    assert {figure.protocol for figure in figures} == {"linear-probe", "finetune", "part-seg"}
+    for figure in figures:
+        named = " ".join(figure.departures)
+        assert ("SVM" in named) == ("C = 0.1" in named) == (figure.protocol == "linear-probe")
+        assert ("pooling" in named) == (figure.backbone == "dgcnn" and figure.protocol != "part-seg")
+        assert ("smoothed" in named) == (figure.protocol == "part-seg")
+
+
+@pytest.mark.slow
+def test_probing_a_part_dataset_maps_its_categories_as_in_figure_4(quick, tmp_path):
+    quick(dataset="demo-parts")
+    harness.write_report(tmp_path / "results")
+    assert list((tmp_path / "results/report/figures").glob("exhibit_tsne*.pdf"))

@@ -106,8 +106,8 @@ def test_voting_is_left_out_where_passes_are_alike(quick, capsys):
 
 
 def test_a_probe_that_no_seed_can_change_runs_once(quick):
-    assert set(quick(backbone="pointnet", seeds=3)["seed"]) == {0, 1, 2}
-    assert set(quick(backbone="pointnet", seeds=3, settings={"backbone.points": 256})["seed"]) == {0}
+    assert set(quick(backbone="pointnet", seeds=3)["seed"]) == {0}
+    assert set(quick(backbone="pointnet", seeds=3, settings={"linear-probe.sampling": "random"})["seed"]) == {0, 1, 2}
 
 
 def test_the_probe_can_train_a_linear_layer(quick):

@@ -12,7 +12,7 @@ SHAPES = ["--dataset", "demo-parts", "--pretrain-data", "demo-parts", "--preset"
 # Two pretrainings, each with two probes and two fine-tunings.
 BRIEF = [
     *["run", "--method", "point-jepa,point-jem", "--protocol", "linear-probe,finetune", "--seeds", "2", *SHAPES],
-    *["--set", "epochs=3", "--set", "finetune.epochs=2", "--threads", "1"],
+    *["--set", "epochs=3", "--set", "finetune.epochs=2", "--set", "linear-probe.sampling=random", "--threads", "1"],
 ]
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 

@@ -14,9 +14,9 @@ def stamps(tmp_path):
 
 
 def test_a_rerun_does_only_what_is_missing(quick, tmp_path):
-    first, before = quick(), stamps(tmp_path)
-    assert quick().equals(first) and stamps(tmp_path) == before
-    quick(seeds=2)
+    first, before = quick("point-jepa"), stamps(tmp_path)
+    assert quick("point-jepa").equals(first) and stamps(tmp_path) == before
+    quick("point-jepa", seeds=2)
     assert before.items() < stamps(tmp_path).items() and len(stamps(tmp_path)) == len(before) + 1
 
 

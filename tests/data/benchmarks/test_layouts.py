@@ -97,7 +97,7 @@ def test_shapenetpart_has_global_part_ids(tmp_path, layout):
         (47, 48, 49),
     )
     assert dataset.test.labels.tolist() == [3, 15]
-    assert dataset.test.parts[:, :4].tolist() == [[8, 9, 10, 8], [47, 48, 49, 47]]
+    assert [set(parts) for parts in dataset.test.parts] == [{8, 9, 10}, {47, 48, 49}]
 
 
 def test_short_clouds_are_filled_by_repeating_points_with_their_parts(tmp_path):

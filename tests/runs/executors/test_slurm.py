@@ -17,7 +17,7 @@ def queue(columns):
 def test_a_login_node_without_a_gpu_plans_for_one(tmp_path, capsys):
     plan = harness.run("point-jem", executor="slurm", partition="a100", gpus=4, dry_run=True, results=tmp_path)
     assert (
-        plan["left"].sum() == 7 and "Device cuda (Slurm a100: 4 × cuda, 4 threads), bfloat16" in capsys.readouterr().err
+        plan["left"].sum() == 3 and "Device cuda (Slurm a100: 4 × cuda, 4 threads), bfloat16" in capsys.readouterr().err
     )
 
 
@@ -30,6 +30,7 @@ def test_a_machine_without_slurm_says_so(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_arrays_wait_on_their_pretraining_and_are_submitted_once(start, slurm, tmp_path):
     arguments = [*WITH_PUPPET, *slurm, "--seeds", 2, "--partition", "other", "--account", "lab", "--sbatch", "hold="]
+    arguments += ["--set", "linear-probe.sampling=random"]
     finish(start(*arguments, "--detach"))
     pretraining, probes = (line.split() for line in sorted(queue("%i %P %a %E")))
     assert pretraining[1:3] == ["other", "lab"] and "[0-1" in probes[0] and f"afterany:{pretraining[0]}" in probes[3]
