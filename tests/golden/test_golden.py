@@ -20,9 +20,10 @@ STORED = Path(__file__).with_name("values.json")
 CLASSES, SHAPES = 4, 96
 
 # Another processor or order of summation rounds differently, which moves a loss slightly and can tip a shape that lies
-# between two classes. Each tolerance is at least three times what noise of that size in the weights was seen to cause.
+# between two classes. The tolerances are about three times what noise of that size in the weights was seen to cause.
 LOSS_TOLERANCE = {"pretraining": 3e-4, "tuning": 3e-3}  # relative
 DGCNN_TUNING_TOLERANCE = 2e-2  # rounding changes its neighbours in feature space
+FEATURE_TOLERANCE = 1e-3  # relative
 ACCURACY_TOLERANCE = 3.5 * 100 / SHAPES
 MIOU_TOLERANCE = 0.6
 
@@ -54,6 +55,7 @@ CASES = [
     "point-jem pointnet linear-probe backbone",
     "point-jem pointnet label-fraction backbone",
     "untrained transformer linear-probe backbone",
+    "untrained dgcnn linear-probe backbone",
     "untrained pointnet finetune backbone",
 ]
 
@@ -100,6 +102,9 @@ def measure(case, shapes, results, step_losses):
     if method != "untrained":
         values |= {f"loss pretraining {row.epoch}": row.loss for row in harness.curves(results).itertuples()}
         del step_losses[: PRETRAINING["epochs"] * SHAPES // PRETRAINING["batch_size"]]
+    else:  # the probe's view of a cloud, whose changes can leave an accuracy within its tolerance
+        features = harness.embed(shapes, method=method, results=results, device="cpu")["features"]
+        values |= {f"feature norm {shape}": float(np.linalg.norm(features[shape])) for shape in range(CLASSES)}
     if TUNING[protocol]:
         epochs = np.reshape(step_losses, (BRIEF["epochs"], -1)).mean(1)
         values |= {f"loss tuning {epoch}": loss for epoch, loss in enumerate(epochs, 1)}
@@ -109,6 +114,8 @@ def measure(case, shapes, results, step_losses):
 def approximately(case, name, value):
     if name.startswith("loss tuning") and "dgcnn" in case:
         return pytest.approx(value, rel=DGCNN_TUNING_TOLERANCE)
+    if name.startswith("feature"):
+        return pytest.approx(value, rel=FEATURE_TOLERANCE)
     if name.startswith("loss"):
         return pytest.approx(value, rel=LOSS_TOLERANCE[name.split()[1]])
     return pytest.approx(value, abs=ACCURACY_TOLERANCE if name.startswith("accuracy") else MIOU_TOLERANCE)
