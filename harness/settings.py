@@ -4,7 +4,7 @@ import contextlib
 import json
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_origin
+from typing import Annotated, Any, Literal, Self, cast, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -20,6 +20,12 @@ from pydantic import (
 from harness.errors import HarnessError, unknown
 
 Preset = Literal["demo", "small", "paper"]
+
+
+def named_preset(name: str) -> Preset:
+    if name not in get_args(Preset):
+        raise unknown("preset", name, get_args(Preset))
+    return cast(Preset, name)
 
 
 def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -95,8 +101,8 @@ class TrainingSettings(Settings):
     final_lr: NonNegativeFloat = 1e-6
     warmup: Fraction = 0.0
     """The share of the epochs over which the rate rises."""
-    cosine: Literal["after-warmup", "whole-run"] = "after-warmup"
-    """The span of the cosine. timm's is the whole run, with the warm-up in place of its start."""
+    cosine: Literal["after-warmup", "whole-run", "one-epoch-more"] = "after-warmup"
+    """The span of the cosine. timm's is the whole run or one epoch more, with the warm-up in place of its start."""
     schedule_offset: int = 0
     """Epochs by which the schedule runs ahead."""
     weight_decay: NonNegativeFloat = 0.05
@@ -107,9 +113,11 @@ class TrainingSettings(Settings):
 
     def rate_at_stage(self, stage: int, stages: int) -> float:
         warmup = round(self.warmup * stages)
-        rise, start, span = (
-            (warmup, 0, stages - 1) if self.cosine == "whole-run" else (warmup - 1, warmup, stages - warmup)
-        )
+        rise, start, span = {
+            "after-warmup": (warmup - 1, warmup, stages - warmup),
+            "whole-run": (warmup, 0, stages - 1),
+            "one-epoch-more": (warmup, 0, stages),
+        }[self.cosine]
         if stage < warmup:
             return self.start_lr + (self.lr - self.start_lr) * stage / max(1, rise)
         cosine = math.cos(math.pi * (stage - start) / max(1, span))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.data.places import destination, download_folder, named_data_folder
-from harness.data.walk import entries
+from harness.data.places import destination, download_folder, entries, named_data_folder
 from harness.errors import HarnessError, MissingDataError, unknown
 
 if TYPE_CHECKING:
@@ -20,8 +21,6 @@ class Benchmark:
     steps: str  # how to get it; {data} stands for the option that names the data folder, where one is needed
 
     def how_to_get(self, folder: Path | None) -> str:
-        import shlex
-
         is_default = folder is None or folder == destination(None)
         return self.steps.format(data="" if is_default else f" --data {shlex.quote(str(folder))}")
 
@@ -72,10 +71,12 @@ def data_folder(given: Path | None) -> Path | None:
     return download_folder() if find_copies(download_folder()) else None
 
 
-def load_dataset(source: str | Path | Dataset, folder: Path | None, up_axis: str = "y") -> Dataset:
+def load_dataset(
+    source: str | Path | Dataset, folder: Path | None, up_axis: str | None = None, columns: str | None = None
+) -> Dataset:
     """A benchmark by its name, looked for in `folder`, or a folder of clouds by its path.
 
-    `up_axis` describes a user's own clouds; each benchmark's is known.
+    `up_axis` and `columns` describe a user's own files. Without `up_axis`, it is the one that they state, or else y.
     """
     if not isinstance(source, str | Path):
         return source
@@ -92,7 +93,7 @@ def load_dataset(source: str | Path | Dataset, folder: Path | None, up_axis: str
         raise MissingDataError(f"{source} {place}. {BENCHMARKS[source].how_to_get(folder)}")
     path = Path(source).expanduser()
     if source and path.is_dir():
-        return copy.load() if (copy := copy_at(path)) else load_folder(path, up_axis)
+        return copy.load() if (copy := copy_at(path)) else load_folder(path, up_axis, columns)
     if source and path.exists():
         raise HarnessError(
             f"{path} is a file. Give the folder of the clouds; `data import` unpacks a benchmark's archive."
@@ -102,6 +103,7 @@ def load_dataset(source: str | Path | Dataset, folder: Path | None, up_axis: str
 
 def own_name(name: str) -> str:
     """A user's data never passes for a benchmark or for the demo shapes."""
+    name = os.fsencode(name).decode(errors="backslashreplace")
     return f"own-{name}" if name.lower() in BENCHMARKS or name.lower().partition("-")[0] == "demo" else name
 
 

@@ -2,20 +2,70 @@
 
 import hashlib
 import json
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from harness.data.dataset import Dataset, Split
-from harness.data.parts import PartCensus
-from harness.data.shapes import Contents, Problem, Shape, refuse
+from harness.data.overlap import shared_shapes, without
+from harness.data.shapes import UNLABELLED, Contents, Problem, Shape, printable, refuse, some
+from harness.differences import Difference
 from harness.errors import HarnessError
 from harness.progress import progress
 
 MAX_PADDING = 4  # stored points over real points; beyond it, the largest clouds are cut instead
 SHAPES_PER_PROGRESS_STEP = 16
+MAX_PARTS_PER_CLASS = 256
+MAX_GUESSED_PARTS_PER_CLASS = 32  # with more values, a column without a name is an intensity or a colour
 ROWS = {"points": (np.float32, (3,)), "parts": (np.int32, ())}  # the type and shape of what each point stores
+
+
+class PartCensus:
+    """Decides whether a user's per-point labels are usable, and numbers them across classes."""
+
+    def __init__(self) -> None:
+        self.values: defaultdict[int, set[int]] = defaultdict(set)
+        self.without: list[str] = []
+        self.guessed = False
+        self.named = False
+
+    def add(self, shape: Shape) -> None:
+        if shape.parts is None or shape.label is None:
+            self.without.append(shape.name)
+            return
+        self.guessed |= shape.parts_guessed
+        self.named |= not shape.parts_guessed
+        if len(self.values[shape.label]) <= MAX_PARTS_PER_CLASS:
+            self.values[shape.label].update(set(np.unique(shape.parts).tolist()) - {UNLABELLED})
+
+    def verdict(self) -> tuple[bool, tuple[Difference, ...]]:
+        """Whether the labels are parts, and what the user should be told."""
+        most = max(map(len, self.values.values()), default=0)
+        limit = MAX_PARTS_PER_CLASS if self.named else MAX_GUESSED_PARTS_PER_CLASS
+        if self.without:
+            reason = f"{len(self.without):,} of the shapes have none, such as {self.without[0]}"
+        elif most > limit:
+            reason = f"a class has over {limit} parts"
+        elif not all(self.values.values()):
+            reason = "a class has no labelled point"
+        elif most < 2:
+            reason = "no class has two parts"
+        else:
+            guess = Difference("parts", "guessed", "part labels were taken from an unnamed last column")
+            return True, (guess,) if self.guessed else ()
+        return False, (Difference("parts", "none", f"part labels were left out, as {reason}"),) if self.named else ()
+
+    def category_parts(self) -> tuple[tuple[int, ...], ...]:
+        """Each class gets its own run of ids, whether the files count within a class or across all of them."""
+        ends = np.cumsum([0] + [len(self.values[label]) for label in range(max(self.values) + 1)]).tolist()
+        return tuple(tuple(range(ends[label], ends[label + 1])) for label in range(len(ends) - 1))
+
+    def renumbered(self, parts: np.ndarray, label: int, first_id: int) -> np.ndarray:
+        ids = first_id + np.searchsorted(sorted(self.values[label]), parts)
+        return np.where(parts == UNLABELLED, UNLABELLED, ids).astype(np.int32)
 
 
 class _Spool:
@@ -28,6 +78,8 @@ class _Spool:
         self.names: list[str] = []
         self.digests: list[bytes] = []
         self.problems: list[Problem] = []
+        self.readings: Counter[str] = Counter()
+        self.dropped = 0
         self.hash = hashlib.sha256()
 
     def fill(self, shapes: Iterable[Shape | Problem], census: PartCensus | None, advance: Callable[..., None]) -> None:
@@ -42,7 +94,9 @@ class _Spool:
                 points.write(cloud)
                 self.digests.append(hashlib.sha256(cloud).digest())
                 self.sizes.append(len(shape.points))
-                self.names.append(shape.name)
+                self.names.append(printable(shape.name))
+                self.readings[shape.reading + "; as a depth image" * shape.is_image] += 1
+                self.dropped += shape.dropped
                 if shape.label is not None:
                     self.labels.append(shape.label)
                 if shape.parts is not None:
@@ -83,12 +137,12 @@ class _Spool:
 
 def pack(contents: Contents, folder: Path, source: str) -> None:
     census = PartCensus() if contents.category_parts is None else None
-    train, test = _Spool(folder, "train"), _Spool(folder, "test")
+    train, test, val = spools = [_Spool(folder, split) for split in ("train", "test", "val")]
     with progress(f"Converting {source}", contents.count) as advance:
-        train.fill(contents.train, census, advance)
-        test.fill(contents.test, census, advance)
-    if train.problems or test.problems:
-        raise refuse(source, train.problems + test.problems)
+        for spool, shapes in zip(spools, (contents.train, contents.test, contents.val), strict=True):
+            spool.fill(shapes, census, advance)
+    if problems := train.problems + test.problems + val.problems:
+        raise refuse(source, dict.fromkeys(problems))
     if not train.sizes:
         raise HarnessError(f"{source} has no training shapes.")
 
@@ -99,56 +153,101 @@ def pack(contents: Contents, folder: Path, source: str) -> None:
     sizes = np.array(train.sizes + test.sizes)
     width = int(min(sizes.max(), MAX_PADDING * sizes.mean()))
     if width < sizes.max():
-        differences += (f"the largest clouds ({(sizes > width).sum():,}) were thinned to {width:,} points",)
-    for spool in (train, test):
+        thinned = f"the largest clouds ({(sizes > width).sum():,}) were thinned to {width:,} points"
+        differences += (Difference("points", str(width), thinned),)
+    if contents.up_axis not in (None, "y"):
+        differences += (Difference("up_axis", contents.up_axis, f"read with {contents.up_axis} up"),)
+    if dropped := sum(spool.dropped for spool in spools):
+        differences += (Difference("no_return", str(dropped), f"{dropped:,} rows that mark no return were dropped"),)
+    class_names = [printable(name) for name in contents.class_names]
+    untested = [class_names[label] for label in sorted(set(train.labels) - set(test.labels))]
+    if contents.up_axis and untested:
+        differences += (
+            Difference("classes", "untested", f"classes with no test shape are not scored ({some(untested)})"),
+        )
+    counts = (train.readings + test.readings + val.readings).most_common(10 if contents.up_axis else 0)
+    readings = [f"{count:,} of the shapes: {reading}" for reading, count in counts]
+    for spool in spools:
         spool.finish(width, category_parts, census)
 
-    trained = dict(zip(train.digests, train.names, strict=True))
     identity = [train.hash.hexdigest(), test.hash.hexdigest(), width, contents.class_names, category_parts]
     summary = {
         "width": width,
         "fingerprint": hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16],
-        "class_names": contents.class_names,
+        "class_names": class_names,
         "category_parts": category_parts,
-        "differences": differences,
-        "duplicates": [
-            (name, trained[key]) for key, name in zip(test.digests, test.names, strict=True) if key in trained
-        ],
+        "differences": [(key, value, printable(text)) for key, value, text in differences],
+        "details": [printable(line) for line in (*readings, *contents.details)],
+        "up_axis": contents.up_axis,
     }
+    if contents.up_axis:
+        summary |= _copies_to_drop(spools, [_mapped(folder, spool.stem.name, summary) for spool in spools], source)
+    else:  # a benchmark stays as the papers used it
+        trained = dict(zip(train.digests, train.names, strict=True))
+        pairs = [(name, trained[key]) for key, name in zip(test.digests, test.names, strict=True) if key in trained]
+        summary |= {"duplicates": pairs, "dropped": {"train": [], "val": []}}
     (folder / "dataset.json").write_text(json.dumps(summary))
+
+
+def _copies_to_drop(spools: list[_Spool], splits: list[Split], source: str) -> dict[str, Any]:
+    """A shape belongs to one split: test before validation, and validation before training."""
+    (train, test, val), pairs = range(3), []
+    dropped: dict[int, set[int]] = {train: set(), val: set()}
+    for lower, higher in ((train, test), (train, val), (val, test)):
+        for row, other in shared_shapes(splits[lower], splits[higher]):
+            dropped[lower].add(row)
+            pairs.append((spools[higher].names[other], spools[lower].names[row]))
+    labels = spools[train].labels
+    if emptied := set(labels) - {label for row, label in enumerate(labels) if row not in dropped[train]}:
+        copy = spools[train].names[labels.index(min(emptied))]
+        original = next(scored for scored, trained in pairs if trained == copy)
+        raise HarnessError(
+            f"In {source}, every training shape of {len(emptied):,} of the classes is also a scored shape, such as "
+            f"{copy} = {original}. Give training and test different shapes."
+        )
+    return {"duplicates": pairs, "dropped": {"train": sorted(dropped[train]), "val": sorted(dropped[val])}}
+
+
+def _mapped(folder: Path, split: str, summary: dict[str, Any]) -> Split:
+    with (folder / f"{split}.npz").open("rb") as file, np.load(file) as arrays:
+        labels, sizes, names = arrays["labels"], arrays["sizes"], arrays["names"]
+
+    def rows(kind: str) -> np.ndarray:
+        dtype, point_shape = ROWS[kind]
+        shape = (len(sizes), summary["width"], *point_shape)
+        return np.memmap(folder / f"{split}.{kind}", dtype, "r", shape=shape) if len(sizes) else np.empty(shape, dtype)
+
+    return Split(
+        rows("points"),
+        labels if summary["class_names"] else None,
+        rows("parts") if summary["category_parts"] else None,
+        sizes if (sizes < summary["width"]).any() else None,
+        names,
+    )
 
 
 def unpack(folder: Path, name: str) -> Dataset:
     summary = json.loads((folder / "dataset.json").read_text())
-    width, duplicates = summary["width"], tuple(map(tuple, summary["duplicates"]))
-
-    def rows(split: str, kind: str, count: int) -> np.ndarray:
-        dtype, point_shape = ROWS[kind]
-        shape = (count, width, *point_shape)
-        return np.memmap(folder / f"{split}.{kind}", dtype, "r", shape=shape) if count else np.empty(shape, dtype)
-
-    def split(split: str) -> Split:
-        with (folder / f"{split}.npz").open("rb") as file, np.load(file) as arrays:
-            labels, sizes, names = arrays["labels"], arrays["sizes"], arrays["names"]
-        return Split(
-            rows(split, "points", len(sizes)),
-            labels if summary["class_names"] else None,
-            rows(split, "parts", len(sizes)) if summary["category_parts"] else None,
-            sizes if (sizes < width).any() else None,
-            names,
-        )
-
-    differences = [f"{name}: {difference}" for difference in summary["differences"]]
+    train, test, val = (_mapped(folder, split, summary) for split in ("train", "test", "val"))
+    duplicates, dropped = tuple(map(tuple, summary["duplicates"])), summary["dropped"]
+    differences = summary["differences"]
     if duplicates:
-        example = "{} = {}".format(*duplicates[0])
-        differences.append(f"{name} repeats training shapes as {len(duplicates):,} of its test shapes ({example})")
-    return Dataset(
+        count = len(dropped["train"] + dropped["val"]) or len(duplicates)
+        what = "copies of scored shapes were dropped" if summary["up_axis"] else "test shapes are training shapes too"
+        differences.append(("repeats", str(count), "{} ({:,}, such as {} = {})".format(what, count, *duplicates[0])))
+    if dropped["val"]:
+        val = val.subset(np.delete(np.arange(len(val)), dropped["val"]))
+    dataset = Dataset(
         name,
-        split("train"),
-        split("test"),
+        train,
+        test,
         summary["fingerprint"],
         tuple(summary["class_names"]),
         tuple(map(tuple, summary["category_parts"])),
-        differences=tuple(differences),
+        differences=tuple(Difference(f"{name}.{key}", value, f"{name}: {text}") for key, value, text in differences),
         duplicates=duplicates,
+        validation=val if len(val) else None,
+        up_axis=summary["up_axis"],
+        details=tuple(summary["details"]),
     )
+    return without(dataset, dropped["train"])

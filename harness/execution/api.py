@@ -1,175 +1,163 @@
 """`run` and `sweep`, for the command line and for Python."""
 
+import inspect
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from tabulate import tabulate
-from torch import nn
 
 from harness import ranks
-from harness.ablations import ablations
-from harness.backbones.adapter import as_backbone
-from harness.backbones.base import Backbone
 from harness.errors import HarnessError
-from harness.progress import console, duration, silence
-from harness.runs.execute import execute
-from harness.runs.executors import slurm
-from harness.runs.forecast import forecast
-from harness.runs.overrides import describe_changes
-from harness.runs.plan import Plan
-from harness.runs.planner import make_plan
-from harness.runs.request import PLACING, Names, Request, Source
+from harness.execution import edits, slurm, torchrun, workers
+from harness.execution.forecast import forecast, show
+from harness.execution.plan import Plan
+from harness.execution.planner import make_plan
+from harness.execution.request import PLACING, Names, Request
+from harness.execution.schedule import OutdatedPlanError, Slot, Tally, schedule
+from harness.execution.sweeps import winners
+from harness.files import write_atomically
+from harness.plugins import loading
+from harness.plugins.published import ablations
+from harness.progress import console, silence
+from harness.runs import code_history
+from harness.runs.records import Record
 from harness.runs.status import note_plan
+from harness.settings import assignments
+from harness.training import tensorboard
 
 MOST_FAILURES_LISTED = 10
 
 
-def _show(plan: Plan, table: pd.DataFrame) -> None:
-    if len(table):
-        totals: dict[str, Any] = {"jobs": "sum", "left": "sum"}
-        if "seconds" in table:
-            totals["seconds"] = lambda seconds: "unknown" if seconds.isna().any() else duration(seconds.sum())
-        shown = table.groupby(["method", "backbone", "protocol", "dataset"], sort=False).agg(totals).reset_index()
-        shown = shown.rename(columns={"seconds": "time"})
-        console.print(f"\n{tabulate(shown.to_numpy().tolist(), list(shown.columns))}\n")
-    jobs = [step.job for step in plan.steps.values()]
-    asked_for = {f"{plan.preset} preset", *(change for job in jobs for change in describe_changes(job.overrides))}
-    for note in dict.fromkeys(note for job in jobs for note in job.differences if note not in asked_for):
-        console.print(f"Differs from the papers: {note}")
-    if len(set(slots := plan.placement.slots)) < len(slots) and plan.measured & plan.pending.keys():
-        console.print("Each pretraining has its device to itself, as `timing` measures it.")
-    for reason in plan.unsupported:
-        console.print(f"Not run: {reason}.")
-    if "seconds" in table:
-        console.print(
-            f"About {duration(table['seconds'].sum())} here, one job at a time, besides start-up and compiling."
-        )
-
-
-def _as_backbone(encoder: nn.Module | type[nn.Module]) -> type[Backbone]:
-    if isinstance(encoder, type) and issubclass(encoder, Backbone):
-        return encoder
-    return as_backbone(encoder, getattr(encoder, "__name__", type(encoder).__name__))
-
-
-def run(
-    method: Names | None = None,
-    protocol: Names | None = None,
-    *,
-    backbone: Names | None = None,
-    checkpoint: str | Path | None = None,
-    encoder: nn.Module | type[nn.Module] | None = None,
-    name: str | None = None,
-    recipe: str = "backbone",
-    dataset: Source | Sequence[Source] | None = None,
-    pretrain_data: Source | None = None,
-    data: str | Path | None = None,
-    up_axis: str = "y",
-    preset: str | None = None,
-    seeds: int | None = None,
-    pretrain_seeds: int = 1,
-    settings: Mapping[str, Any] | None = None,
-    results: str | Path = "results",
-    device: Names | None = None,
-    precision: str | None = None,
-    compile: str = "auto",
-    deterministic: bool = False,
-    tensorboard: bool = False,
-    jobs: int | None = None,
-    threads: int | None = None,
-    executor: str = "local",
-    partition: str | None = None,
-    account: str | None = None,
-    gpus: int | None = None,
-    time_limit: int | None = None,
-    sbatch: Mapping[str, str] | None = None,
-    detach: bool = False,
-    dry_run: bool = False,
-) -> pd.DataFrame:
+def run(method: Names | None = None, protocol: Names | None = None, **options: Any) -> pd.DataFrame:
     """Pretrains where needed, then scores. The arguments are the command's options; `settings` is `--set`.
 
     `encoder` is a module to score with the weights that it has; see `as_backbone`.
     Returns one row for each score of each job asked for, or with `dry_run` the plan and its time.
     Where data is missing or a job fails, the rest is run and stored, and then `HarnessError` is raised.
     """
-    return _carry_out(**locals())
+    given: dict[str, Any] = options | {"method": method, "protocol": protocol}
+    request = Request(**{name: value for name, value in given.items() if value is not None})
+    if request.executor == "slurm" and not request.dry_run:
+        slurm.check_available()
+    if request.tensorboard:
+        tensorboard.check_available()
+    with silence(not ranks.is_first()), loading.afresh():
+        while True:
+            try:
+                return _carry_out(make_plan(request))
+            except OutdatedPlanError as reason:
+                console.print(f"{reason} Planning again.\n")
 
 
 def sweep(ablation: Names | None = None, grid: Mapping[str, Any] | None = None, **options: Any) -> pd.DataFrame:
     """`run` for each row of the named ablations, or each point of a grid of settings: `{"targets": [1, 2, 4]}`.
 
-    `options` are those of `run`. Identical jobs run once. The frame's `changes` tell the rows apart.
+    `options` are those of `run`. A grid is scored on validation shapes. The frame's `changes` tell the rows apart.
     """
     if not ablation and not grid:
         raise HarnessError(f"Give a --grid KEY=A,B or name an ablation. Choose from: {', '.join(ablations())}, all.")
-    return _carry_out(ablation=ablation, grid=grid, **options)
+    return run(ablation=ablation, grid=grid, **options)
 
 
-def _carry_out(dry_run: bool = False, **options: Any) -> pd.DataFrame:
-    converters: dict[str, Callable[[Any], Any]] = {
-        "encoder": _as_backbone,
-        "settings": dict,
-        "sbatch": dict,
-        "grid": dict,
-    }
-    converters |= dict.fromkeys(("checkpoint", "data", "results"), lambda path: Path(path).expanduser())
-    given = {name: value for name, value in options.items() if value is not None}
-    request = Request(**given | {name: convert(given[name]) for name, convert in converters.items() if name in given})
-    on_slurm = request.executor == "slurm"
-    if on_slurm and not dry_run:
-        slurm.check_available()
-    with silence(not ranks.is_first()):
-        plan = make_plan(request)
-        console.print(f"Preset {plan.preset}, {plan.preset_reason}", str(plan.placement), sep="\n")
-        if plan.imported:
-            console.print(*plan.imported.description(), sep="\n")
-        table = forecast(plan, measure=dry_run and not on_slurm and plan.engine.ranks == 1)
-        _show(plan, table)
-        # A set that is missing for pretraining and for scoring is listed once, with the longer advice.
-        fullest = (how for how in plan.missing if not any(other.startswith(f"{how} ") for other in plan.missing))
-        problems = [*plan.broken, *(f"Missing: {how}" for how in fullest)]
-        if not plan.steps and not problems:
-            problems.append("Nothing that was asked for can run.")
-        if plan.steps and not dry_run:
-            if problems:
-                console.print("Some datasets or plug-ins are unavailable. They are listed after the jobs that can run.")
-            problems += _failures_of_running(plan)
+# So that `help` and completion show the options.
+_options = list(inspect.signature(Request).parameters.values())[:-2]
+_keywords = [each.replace(kind=each.KEYWORD_ONLY) for each in _options[2:]]
+run.__signature__ = inspect.Signature(_options[:2] + _keywords)  # type: ignore[attr-defined]
+
+
+def _carry_out(plan: Plan) -> pd.DataFrame:
+    request, writes = plan.request, bool(plan.jobs) and ranks.is_first() and not plan.request.dry_run
+    console.print(*plan.notes, sep="\n")
+    for path in loading.edited_since_import():
+        console.print(f"{path} was edited after this process had read it. Restart Python for the edit to take effect.")
+    earlier = edits.predecessors(plan)
+    accepted = edits.acceptable(plan, earlier) if request.accept_edits else {}
+    if writes:
+        _note_command(plan, accepted)
+    if accepted:
+        console.print(f"Kept across edits, as asked: {len(accepted)} finished jobs. The report marks them.")
+        plan.pending = {key: stamp for key, stamp in plan.pending.items() if key not in accepted}
+        if writes:
+            del plan.pending  # weights that are gone may be needed after all
+    table = forecast(plan, measure=request.dry_run and request.executor != "slurm" and plan.placement.engine.ranks == 1)
+    show(plan, table)
+    for line in edits.cost_of_edits(plan, earlier):
+        console.print(line)
+    problems = [*plan.broken, *(f"Missing: {how}" for how in plan.missing.values())]
+    if not plan.jobs and not problems:
+        problems.append("Nothing that was asked for can run.")
+    if plan.jobs and not request.dry_run:
+        if problems:
+            console.print("Some datasets or plug-ins are unavailable. They are listed after the jobs that can run.")
+        problems += _summary(plan, execute(plan))
+    records = [] if request.dry_run else [record for key in plan.jobs if (record := plan.store.read(key))]
+    for line in winners(
+        request, [record for record in records if request.grid and record.job.split == "val"], plan.jobs
+    ):
+        console.print(line)
     if problems and ranks.is_first():  # torchrun would stop the first rank before it had said why
         raise HarnessError("\n".join(problems))
-    return table if dry_run else _scores(plan)
+    return table if request.dry_run else _scores(plan, records)
 
 
-def _failures_of_running(plan: Plan) -> list[str]:
-    request, jobs = plan.request, [step.job for step in plan.steps.values()]
+def _note_command(plan: Plan, accepted: dict[str, Record]) -> None:
+    """Stores all that the report and `status` need to know of this command, before any job runs."""
+    request, store = plan.request, plan.store
     try:
-        note_plan(plan.store, request.command(), request.command(without=PLACING), jobs)
+        for code in plan.code.values():
+            code_history.keep_code(store, code)
+        for plugin in {job.inputs.plugins["method"] for job in plan.jobs.values() if "method" in job.inputs.plugins}:
+            figures, copy = plugin.path.with_suffix(".toml"), store.published_path(plugin.name)
+            if figures.is_file() and not (copy.exists() and copy.read_bytes() == figures.read_bytes()):
+                write_atomically(copy, figures.read_bytes())
+        note_plan(store, request.command(), request.command(without=PLACING), plan.jobs.values())
+        edits.accept(plan, accepted)
+        edits.refresh(plan)
     except OSError as error:
         if plan.pending:  # now, and not after hours of work
             raise HarnessError(f"Cannot write results to {request.results}: {error.strerror}.") from error
-    failures = execute(plan)
-    option = "" if request.results == Path("results") else f" --results {shlex.quote(str(request.results))}"
-    if request.detach and plan.pending:
+
+
+def execute(plan: Plan) -> list[Record]:
+    """Runs the jobs that are not done, and gives those that failed. A failure stops only jobs that start from it."""
+    tally, engine = Tally(plan), plan.placement.engine
+    for job in (job for job in plan.jobs.values() if job.id not in plan.pending):
+        tally.show_weights(job)
+        if (state := plan.store.resume_path(job.id)).exists():  # left by a kill just after its record was written
+            state.unlink(missing_ok=True)
+    if plan.request.executor == "slurm":
+        if plan.pending:
+            slurm.execute(plan, tally)
+    elif len(plan.placement.slots) > 1:
+        workers.execute(plan, tally)
+    elif engine.ranks > 1:
+        torchrun.execute(plan, tally)
+    else:
+        schedule(plan.pending_jobs(), [Slot(plan, engine)], tally)
+    return tally.failures
+
+
+def _summary(plan: Plan, failures: list[Record]) -> list[str]:
+    """Prints how the command ended, and gives the lines that name its failures."""
+    results, jobs = plan.request.results, len(plan.jobs)
+    option = "" if results == Path("results") else f" --results {shlex.quote(str(results))}"
+    if plan.request.detach and plan.pending:
         console.print(f"To see how far they are: python -m harness status{option}")
         return []
-    done, before = len(jobs) - len(failures), len(jobs) - len(plan.pending)
-    console.print(
-        f"{done} jobs are done, {before} of them before this run. For the tables: python -m harness report{option}"
-    )
+    done = f"{jobs - len(failures)} jobs are done, {jobs - len(plan.pending)} of them before this run."
+    console.print(f"{done} For the tables: python -m harness report{option}")
     lines = [f"Failed: {record.job.title}: {record.error}" for record in failures[:MOST_FAILURES_LISTED]]
-    return (
-        [*lines, f"{len(failures)} of {len(jobs)} jobs failed. The same command tries them again."] if failures else []
-    )
+    return lines and [*lines, f"{len(failures)} of {jobs} jobs failed. The same command tries them again."]
 
 
-def _scores(plan: Plan) -> pd.DataFrame:
-    columns = {"method", "backbone", "preset", "pretrain_data", "pretrain_seed", "protocol", "dataset", "seed"}
+def _scores(plan: Plan, records: list[Record]) -> pd.DataFrame:
+    names = {"method", "control_of", "backbone", "preset", "pretrain_data", "protocol", "dataset", "split"}
     return pd.DataFrame(
-        record.job.model_dump(include=columns)
-        | {"changes": " ".join(describe_changes(record.job.overrides))}
-        | score.model_dump()
-        for record in filter(None, map(plan.store.finished, plan.steps))
-        for score in record.outcome.scores
+        record.job.model_dump(include=names | {"pretrain_seed", "seed"})
+        | {"changes": " ".join(assignments(plan.jobs[record.job.id].overrides))}
+        | score.model_dump(include={"setting", "metric", "value", "selection"})
+        for record in records
+        for score in record.scores
     )

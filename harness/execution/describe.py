@@ -9,11 +9,10 @@ from harness.backbones.base import Backbone
 from harness.contracts.protocol import Protocol, Setup
 from harness.data.dataset import Dataset, Split
 from harness.errors import unknown
+from harness.execution.catalogue import catalogue
+from harness.plugins import loading
 from harness.plugins.discovery import KINDS, discover, find
-from harness.runs.catalogue import catalogue
-from harness.runs.overrides import spelt
-from harness.runs.sources import named_preset
-from harness.settings import Settings
+from harness.settings import Settings, named_preset, spelt
 from harness.training.method import Method
 
 
@@ -23,6 +22,7 @@ def available() -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["kind", "name", "summary"])
 
 
+@loading.afresh()
 def settings_of(name: str, preset: str = "paper", backbone: str | None = None) -> pd.DataFrame:
     """Each `--set` key with its value and meaning. The frame's `attrs["heading"]` says under which conditions."""
     known = {name: plugin for kind in KINDS for name, plugin in discover(kind).items()}

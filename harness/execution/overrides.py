@@ -1,6 +1,5 @@
 """Routes each `--set` key to its owner: `KEY` or `METHOD.KEY` to methods, `backbone.KEY`, and `PROTOCOL.KEY`."""
 
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -8,17 +7,6 @@ from harness.errors import HarnessError, unknown
 from harness.settings import Settings
 
 S = TypeVar("S", bound=Settings)
-
-
-def spelt(value: Any) -> str:
-    """A value as `--set` takes it."""
-    if isinstance(value, list | tuple):
-        return ",".join(map(spelt, value))
-    return value if isinstance(value, str) else json.dumps(value, default=str)
-
-
-def describe_changes(changes: Mapping[str, Any]) -> list[str]:
-    return [f"{key}={spelt(value)}" for key, value in changes.items()]
 
 
 class Overrides:
@@ -36,17 +24,20 @@ class Overrides:
                 )
             self.values[owner][name] = value
 
-    def apply(self, settings: S, *owners: str) -> tuple[S, dict[str, Any]]:
-        """The changed settings, and the changes that made a difference, by their keys. Later owners win."""
+    def apply(self, settings: S, *owners: str, start: S | None = None) -> tuple[S, dict[str, Any]]:
+        """The changed settings, and the changes that made a difference, by their keys. Later owners win.
+
+        The changes are made to `start`, if that is given, and still counted from `settings`.
+        """
         fields = type(settings).model_fields
         changes: dict[str, Any] = {}
         for owner in owners:
             self.offered.setdefault(owner, {}).update(dict.fromkeys(fields))
             changes |= {name: value for name, value in self.values[owner].items() if name in fields}
         prefix = f"{owners[0]}." if owners[0] else ""
-        changed = settings.override(changes, prefix)
+        changed = (start or settings).override(changes, prefix)
         before, after = settings.model_dump(mode="json"), changed.model_dump(mode="json")
-        return changed, {prefix + name: after[name] for name in sorted(changes) if after[name] != before[name]}
+        return changed, {prefix + name: after[name] for name in sorted(after) if after[name] != before[name]}
 
     def check_all_known(self) -> None:
         for owner, names in self.offered.items():

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -38,7 +38,11 @@ class Inputs:
     datasets: dict[str, Any] = field(
         default_factory=dict
     )  # names, folders or objects, under `pretraining` and `scored`
-    reading: dict[str, Any] = field(default_factory=dict)  # the data folder, and how to read a user's clouds
+    data_folder: Path | None = None
+    up_axis: str | None = None
+    columns: str | None = None
+    validating: bool = False  # whether the scored dataset's validation shapes are held out
+    own_recipe: bool = False  # whether to fine-tune as the method's paper does
     checkpoint: Path | None = None
     encoder: Any = None  # a backbone class that was passed from Python
     protocol_settings: dict[str, Any] = field(default_factory=dict)  # those that the protocol's tasks were made from
@@ -90,6 +94,11 @@ class Job(BaseModel):
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
+    def with_inputs(self, **inputs: Any) -> Self:
+        """`plugins` and `datasets` add to those that it has."""
+        more = {name: getattr(self.inputs, name) | inputs[name] for name in ("plugins", "datasets") if name in inputs}
+        return self.replace(inputs=replace(self.inputs, **inputs | more))
+
     def identified(self, parent: "Job | None" = None) -> Self:
         """The job with its `id` and `group` filled in."""
         group = digest(self.model_dump(include=_NAMES | _CONDITIONS | {"settings", "code"}), parent and parent.group)
@@ -102,6 +111,10 @@ class Job(BaseModel):
         if self.settings.get(CHECKPOINT, {}).get("layout") == "encoder":  # its weights are a product of its code
             del asked["fingerprints"][CHECKPOINT]
         return digest(asked, self.settings["backbone"] if self.control_of == CHECKPOINT else None)
+
+    @property
+    def pretrains(self) -> bool:
+        return self.kind == "pretrain" and not self.control
 
     @property
     def stage(self) -> str:
