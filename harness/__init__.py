@@ -35,6 +35,7 @@ _NAMES = {
     "execution.describe": ["available", "settings_of"],
     "execution.embedding": ["embed"],
     "report.api": ["scores", "write_report"],
+    "report.own_table": ["table"],
     "runs.curves": ["curves"],
     "runs.metrics": ["Metric"],
     "runs.status": ["status"],

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from harness.differences import Difference
 from harness.plugins.published import Published
 from harness.report.loading import published
-from harness.report.variants import Label, variant_labels
+from harness.report.variants import Label, sizes, variant_labels
 from harness.report.words import counted, grouped, listed, unique
-from harness.runs.job import Job
+from harness.runs.job import CHECKPOINT, Job, digest
 from harness.runs.records import Record, Score
 
 DEMO = "demo"
@@ -105,6 +105,13 @@ class Group:
     @cached_property
     def differences(self) -> list[Difference]:
         return unique(each for record in self.records for each in record.job.differences)
+
+    @cached_property
+    def conditions(self) -> str:
+        """A hash of what it must share with its rivals and its control. Rivals share their pretraining set too."""
+        job, code = self.job, [self.job.code.get(part) for part in ("backbone", "loop", "protocol")]
+        scored = {role: value for role, value in job.fingerprints.items() if role not in ("pretraining", CHECKPOINT)}
+        return digest(job.stage, job.backbone, sizes(job), job.settings.get("protocol"), code, scored, job.precision)
 
     @property
     def cautions(self) -> list[str]:

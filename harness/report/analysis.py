@@ -62,14 +62,15 @@ def reproductions(analysis: Analysis) -> Findings:
 
 
 def contests(analysis: Analysis) -> Findings:
-    """Each pair that was tested. A job's further readings, and voting with its model, are not further results."""
+    """Each method against its control and its rivals. A job's further readings and votes are no further results."""
     results: dict[tuple[str, ...], list[tuple[int, str]]] = defaultdict(list)
     controls = set()
     for block, ranking in (pair for own in analysis.rankings.values() for pair in own):
         label = listed(ranking.job.backbone, ranking.job.pretrain_data, *block[2:])
         controls |= {each.group.name(block) for each in ranking.entries if each.group.job.control}
         for (better, worse), test in ranking.comparisons.items():
-            if test.tested and better is better.group.headlines[0] and ranking.job.spread != VOTING:
+            is_fair = ranking.is_gain(better, worse) or not (better.group.job.control or worse.group.job.control)
+            if test.tested and is_fair and better is better.group.headlines[0] and ranking.job.spread != VOTING:
                 one, other = better.group.name(block), worse.group.name(block)
                 results[label, one, other].append((test.significant, test.claim))
                 results[label, other, one].append((-test.significant, test.claim))

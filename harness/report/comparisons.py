@@ -8,7 +8,7 @@ from typing import Any
 from harness.plugins.published import Ablation
 from harness.report.aggregates import Aggregate, Group
 from harness.report.statistics import Ranking, rank
-from harness.report.variants import SUPERSEDED, Facets, Label, Labeller, assignments, versions
+from harness.report.variants import SUPERSEDED, Facets, Label, Labeller, assignments, sizes, versions
 from harness.report.words import grouped, unique
 from harness.runs.job import CHECKPOINT, Job, digest
 
@@ -21,20 +21,6 @@ def shared_versions(job: Job) -> Facets:
     return {name: text for name, text in versions(job).items() if name not in own}
 
 
-def _size(job: Job) -> dict[str, Any]:
-    """The backbone's sizes. Rates and switches, such as dropout or a bias, are each method's own to choose."""
-    settings = job.settings.get("backbone", {})
-    return {key: value for key, value in settings.items() if not isinstance(value, float | bool)}
-
-
-def conditions(group: Group) -> str:
-    """What a method must share with its control."""
-    job = group.job
-    code = [job.code.get(part) for part in ("backbone", "loop", "protocol")]
-    scored = {role: value for role, value in job.fingerprints.items() if role not in ("pretraining", CHECKPOINT)}
-    return digest(job.stage, job.backbone, _size(job), job.settings.get("protocol"), code, scored, job.precision)
-
-
 def control_of(entry: Aggregate, controls: Sequence[Aggregate]) -> Aggregate | None:
     """The control made like the entry's network, or else the backbone's own."""
     job = entry.group.job
@@ -42,20 +28,14 @@ def control_of(entry: Aggregate, controls: Sequence[Aggregate]) -> Aggregate | N
 
     def likeness(candidate: Aggregate) -> tuple[Any, ...]:
         group, own = candidate.group, candidate.group.job
-        same = (own.settings.get("backbone") == job.settings.get("backbone"), own.pretrain_data == job.pretrain_data)
-        return (
-            candidate.n > 0,
-            own.control_of == like,
-            not group.superseded,
-            *same,
-            len(candidate.values),
-            own.requested,
-        )
+        changes = len(own.overrides) if own.overrides.items() <= job.overrides.items() else -1
+        same = own.settings["backbone"] == job.settings["backbone"], own.pretrain_data == job.pretrain_data, changes
+        return candidate.n > 0, own.control_of == like, not group.superseded, same, candidate.n, own.requested
 
     fitting = [each for each in controls if each.column == entry.column and each.group.job.control_of in (like, "")]
-    fitting = [each for each in fitting if each.group.superseded <= entry.group.superseded]
+    fitting = [each for each in fitting if each.group.conditions == entry.group.conditions]
     return max(
-        (each for each in fitting if conditions(each.group) == conditions(entry.group)), key=likeness, default=None
+        (each for each in fitting if each.group.superseded <= entry.group.superseded), key=likeness, default=None
     )
 
 
@@ -87,12 +67,12 @@ def _heading(ranking: Ranking) -> Label:
 def blocks(groups: Sequence[Group]) -> list[tuple[Label, Ranking]]:
     """Ranks the headline scores of one protocol. Rankings with one label are the columns of one block."""
     scores = (each for group in groups for each in group.headlines if not each.score.cost)
-    alike = grouped(scores, lambda each: (each.column, conditions(each.group)))
+    alike = grouped(scores, lambda each: (each.column, each.group.conditions))
     found = []
     for heading, family in grouped((each for own in alike.values() for each in _rankings(own)), _heading).items():
         labeller = Labeller({ranking: [ranking.entries[0].column] for ranking in family})
         labeller.separate(lambda ranking: _chosen_recipe(ranking.job), everyone=True)
-        labeller.separate(lambda ranking: assignments(_size(ranking.job), "backbone."), everyone=True)
+        labeller.separate(lambda ranking: assignments(sizes(ranking.job), "backbone."), everyone=True)
         labeller.separate(lambda ranking: shared_versions(ranking.job) | {"scored data": ""}, everyone=True)
         labeller.separate(lambda ranking: shared_versions(ranking.job))
         labeller.separate(lambda r: assignments(r.job.settings.get("protocol", {}), f"{r.job.protocol}."))

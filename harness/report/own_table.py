@@ -10,7 +10,6 @@ from harness.errors import HarnessError
 from harness.files import write_atomically
 from harness.plugins.published import reading
 from harness.report.aggregates import Aggregate, aggregates_of
-from harness.report.comparisons import conditions
 from harness.report.document import read_report
 from harness.report.loading import published
 from harness.report.outputs import latex, markdown
@@ -80,8 +79,8 @@ def _table(spec: OwnTable, folders: Sequence[Path]) -> Table:
             known = some_of(own or (each.group.job.method for each in scores), "; ") or "none"
             raise HarnessError(f"No score of {row.method} fits row {row.name!r}. The results have: {known}.")
         rows.append(replace(made, labels=(row.name + " (ours)" * row.ours,), cite=row.cite))
-    for column, own in zip(spec.columns, zip(*found.values(), strict=True), strict=False):
-        if len({conditions(each.group) for each in own if each}) > 1:
+    for column, entries in zip(spec.columns, zip(*found.values(), strict=True), strict=False):
+        if len({each.group.conditions for each in entries if each}) > 1:
             warnings.warn(f"The runs under {column.heading!r} differ in backbone, recipe, code or data.", stacklevel=3)
     best = listed(*(column.heading for column in spec.columns if column.selection == "best" and ours))
     sentences = [

@@ -193,6 +193,9 @@ class Ranking:
             return turned.reversed()
         return self.comparisons.get((first, second))
 
+    def is_gain(self, first: Aggregate, second: Aggregate) -> bool:
+        return self.baselines.get(first) is second or self.baselines.get(second) is first
+
     def gain(self, entry: Aggregate) -> Comparison | None:
         return self.between(entry, self.baselines[entry]) if entry in self.baselines else None
 

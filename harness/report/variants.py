@@ -40,6 +40,11 @@ def assignments(values: Mapping[str, Any], prefix: str = "") -> Facets:
     return {f"{prefix}{key}": f"{prefix}{key}={spelt(value)}" for key, value in sorted(values.items())}
 
 
+def sizes(job: Job) -> dict[str, Any]:
+    """The backbone's. Rates and switches, such as dropout or a bias, are each method's own to choose."""
+    return {key: value for key, value in job.settings["backbone"].items() if not isinstance(value, float | bool)}
+
+
 def versions(job: Job) -> Facets:
     """Its data's fingerprints, its code's digests and its precision."""
     digests = {f"{role} data": value for role, value in job.fingerprints.items()}

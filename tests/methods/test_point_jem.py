@@ -3,13 +3,13 @@ import math
 import numpy as np
 import pytest
 import torch
-from harness.report.published import published_figures
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 from scipy.stats import ks_2samp
 
 import harness
+from harness.report.loading import published
 from methods.point_jem import JemSettings, PointJEM, apply_box, joint_entropy_terms, make_view, upsample
 
 
@@ -169,7 +169,7 @@ def test_the_guesses_of_pretraining_are_named_while_they_are_in_force():
 
 
 def test_the_guesses_of_evaluation_are_named_beside_each_figure():
-    figures = published_figures(["point-jem"]).values()
+    figures = published("point-jem").figures
     assert {figure.protocol for figure in figures} == {"linear-probe", "finetune", "part-seg"}
     for figure in figures:
         named = " ".join(figure.departures)

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import random
 import re
+import shlex
 
 import numpy as np
 
@@ -152,7 +153,9 @@ def sweep(name, changes=None, accuracy=None, **job):
 
 def grid_point(accuracy, point, **job):
     """The records of one point of `sweep --grid`."""
-    return variant(accuracy, point, sweeps=[SweepRow("grid", ",".join(point), " ".join(assignments(point)))], **job)
+    return variant(
+        accuracy, point, sweeps=[SweepRow("grid", ",".join(sorted(point)), shlex.join(assignments(point)))], **job
+    )
 
 
 def save(folder, records):

@@ -189,6 +189,14 @@ def test_fine_tuning_stands_against_scratch_on_each_dataset_and_voting_is_no_tra
     assert "from scratch" in drawn.title
 
 
+def test_among_many_runs_the_one_under_the_controls_recipe_stands_against_it(plots):
+    thawed = {"settings": {"protocol": {"frozen": 0}}}
+    runs = [tuned([1.0, 2.0], method=name, settings={"protocol": {"frozen": 0.75}}) for name in "abcde"]
+    runs += [tuned([1.0, 9.0], method=name, overrides={"finetune.frozen": 0}, **thawed) for name in "abcde"]
+    [drawn] = plots([*runs, tuned([1.0, 5.0], method="untrained", **thawed)], "tuning").values()
+    assert [each.get_ydata()[-1] for each in drawn.figure.axes[0].lines] == [9] * 5 + [5]
+
+
 def test_any_protocol_with_percent_settings_gets_a_line_of_its_last_epochs(plots):
     runs = [tuned([99.0, 50.0 + share], f"{share:g}%", protocol="mine") for share in (10, 0.5, 5)]
     drawn = plots(runs)

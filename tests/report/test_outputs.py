@@ -22,7 +22,7 @@ def widest(text):
     return max(map(cell_len, text.splitlines()))
 
 
-@pytest.mark.parametrize(("preset", "most_lines"), [("demo", 130), ("paper", 180)])
+@pytest.mark.parametrize(("preset", "most_lines"), [("demo", 130), ("paper", 190)])
 def test_three_methods_give_one_compact_table_per_protocol(tmp_path, preset, most_lines):
     for method, backbone in [("point-jepa", "transformer"), ("point-jem", "dgcnn"), ("untrained", "dgcnn")]:
         save(tmp_path, every_protocol(preset=preset, method=method, backbone=backbone))

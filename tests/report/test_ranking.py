@@ -1,6 +1,7 @@
 """Who is compared with whom, from records to scores.csv."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -113,7 +114,13 @@ def test_a_gain_is_from_the_control_like_the_method_or_else_the_backbones_own(tm
     imported = noisy_probe(90, method="a@theirs", settings={"checkpoint": {}})
     frame = by_method(tmp_path, noisy_probe(90, method="a"), noisy_probe(90, method="b"), imported, *controls)
     assert frame["gain"].dropna().round().to_dict() == {"a": 30, "b": 20, "a@theirs": 40}
-    assert "\nuntrained (like a) " in printed(tmp_path)
+    output = printed(tmp_path)
+    assert "\nuntrained (like a) " in output
+    assert re.findall(r"- (\S+) vs (untrained.*?) \(transformer, shapenet55", output) == [
+        ("a", "untrained (like a)"),
+        ("a@theirs", "untrained (like checkpoint)"),
+        ("b", "untrained"),
+    ]
 
 
 def test_another_methods_control_gives_no_gain(tmp_path):

@@ -92,7 +92,7 @@ def test_a_grid_on_validation_names_its_winner_and_stays_out_of_the_test_scores(
     found = tables(save(tmp_path, variant(88, {"lr": 0.01})))
     rows, text = found["Grid of point-jepa on transformer, linear-probe: modelnet40, svm, on validation"]
     winner = scores(tmp_path).query("split == 'val'").sort_values("mean").iloc[-1]["variant"]
-    assert f"Winner on modelnet40, svm: {winner}, though not significantly" in text and "On validation shapes" in text
+    assert f"Winner on modelnet40: {winner}, though not significantly" in text and "On validation shapes" in text
     assert not any("paper" in row for row in rows)
     assert [row[0] for row in found["linear-probe: modelnet40, svm"][0] if row[1] == "last"] == ["point-jepa"]
 
@@ -125,7 +125,7 @@ def test_runs_of_no_sweep_stay_in_the_leaderboard_however_many(tmp_path):
 @pytest.mark.parametrize(("counts", "has_base"), [((4, 10), True), ((8, 10), False)])
 def test_a_grid_has_a_column_for_each_key(tmp_path, counts, has_base):
     for targets, depth in product(counts, (6, 12)):
-        save(tmp_path, grid_point(60 + targets + depth, {"predictor_depth": depth, "targets": targets}))
+        save(tmp_path, grid_point(60 + targets + depth, {"targets": targets, "predictor_depth": depth}))
     found = tables(tmp_path)
     rows, _ = found["Grid of point-jepa on transformer, linear-probe: modelnet40, svm"]
     labels = [(row[0], row[1].removesuffix(" (default)")) for row in rows if row[0]]

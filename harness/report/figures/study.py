@@ -86,8 +86,10 @@ def run_of(group: Group) -> str:
 
 
 def plainest_first(groups: Iterable[Group]) -> list[Group]:
-    """Current code, then the fewest changed settings, then the most recent."""
-    return sorted(groups, key=lambda g: (g.superseded, len(g.job.overrides), g.job.per_point, -g.job.requested))
+    """Current code, then the runs that share a control's recipe, the fewest changed settings and the most recent."""
+    groups = sorted(groups, key=lambda each: (len(each.job.overrides), each.job.per_point, -each.job.requested))
+    controlled = {each.conditions for each in groups if each.job.control}
+    return sorted(groups, key=lambda each: (each.superseded, each.conditions not in controlled))
 
 
 @dataclass
@@ -111,10 +113,10 @@ def choose(candidates: Iterable[Group], most_runs: int, name_backbones: bool = T
             runs[run, index].append(each)
     kept = list(runs.values())
     if len(kept) > most_runs:
-        jobs = {id(run): run[0].job for run in kept}
-        families = grouped(kept, lambda run: ((j := jobs[id(run)]).method, j.backbone, j.control or j.pretrain_data))
-        plainest = (family[0] for family in families.values())
-        kept = sorted(plainest, key=lambda run: (run[0].job.control, -run[0].job.requested))[:most_runs]
+        families: dict[tuple[str, ...], list[Group]] = {}
+        for run, job in ((run, run[0].job) for run in kept):
+            families.setdefault((job.method, job.backbone, job.control_of if job.control else job.pretrain_data), run)
+        kept = sorted(families.values(), key=lambda run: (run[0].job.control, -run[0].job.requested))[:most_runs]
     shown, labels = [each for run in kept for each in run], dict[Group, str]()
     several = name_backbones and len({each.job.backbone for each in shown}) > 1
     for (method, backbone), family in grouped(shown, lambda each: (each.job.method, each.job.backbone)).items():

@@ -43,9 +43,7 @@ def _pairs(placed: Sequence[Placed], leaderboard: Table) -> Iterator[Table]:
                         difference_cell(test, first.mean),
                         Cell(p_value(test.p)),
                     )
-                    beyond_gains |= (
-                        ranking.baselines.get(first) is not second and ranking.baselines.get(second) is not first
-                    )
+                    beyond_gains |= not ranking.is_gain(first, second)
         for *_, pair in sorted((place[one], place[other], (one, other)) for one, other in found):
             lines = zip(*(found[pair].get(column, (Cell(), Cell())) for column in columns), strict=True)
             rows.append(Row((" − ".join(pair),), [Line("", list(cells)) for cells in lines], block=block))

@@ -1,11 +1,11 @@
 """The tables of ablations and grids."""
 
-import re
+import shlex
 from dataclasses import replace
+from statistics import fmean
 
 from harness.plugins.published import Ablation
 from harness.report.comparisons import Sweep
-from harness.report.statistics import best_first
 from harness.report.tables import scores
 from harness.report.tables.model import ABSENT, Cell, Line, Row, Table, annotated, lift
 from harness.report.tables.scores import Checks, Placed
@@ -41,8 +41,14 @@ def _ablation_table(sweep: Sweep, ablation: Ablation, placed: list[Placed], chec
 def sweep_table(sweep: Sweep, checks: Checks) -> Table:
     placed, job = [], sweep.first.job
     for each, group in ((each, each.group) for each in sweep.scores):
-        label = sweep.rows[group] + " (default)" * (group in sweep.defaults)
-        labels = [label] if sweep.ablation else re.split(r"(?:^| )[\w.-]+=", label, maxsplit=len(sweep.keys))[1:]
+        labels = [sweep.rows[group]]
+        if not sweep.ablation:  # a point is its settings, as a command line gives them
+            point = {
+                key.removeprefix(f"{job.method}."): v
+                for key, _, v in (s.partition("=") for s in shlex.split(labels[0]))
+            }
+            labels = [point.get(key, "") for key in sweep.keys]
+        labels[-1] += " (default)" * (group in sweep.defaults)
         row, stated = (listed(*sweep.context(group)), *labels), [*sweep.changes(group), *group.variant]
         placed.append(Placed(each, row, each.column, sweep.rankings[each], stated))
     caption = "On the test set." if job.split == "test" else "On validation shapes."
@@ -50,9 +56,11 @@ def sweep_table(sweep: Sweep, checks: Checks) -> Table:
     if sweep.ablation:
         return _ablation_table(sweep, sweep.ablation, placed, checks, caption)
     table, winners = scores.score_table(sorted(placed, key=lambda each: natural_order(str(each.row))), {}, caption), []
-    for column, own in grouped((each for each in sweep.scores if each.n and each.sign), lambda e: e.column).items():
-        winner = best_first(own)[0]
-        doubt = ", though not significantly ahead of every other" * (sweep.rankings[winner].leaders != {winner})
-        winners.append(f"Winner on {listed(*column[:2])}: {sweep.rows[winner.group]}{doubt}.")
+    for dataset, own in grouped((each for each in sweep.scores if each.n and each.sign), lambda e: e.column[0]).items():
+        points = grouped(own, lambda each: sweep.rows[each.group])
+        means = {point: fmean(each.sign * each.mean for each in points[point]) for point in points}
+        winner = max(means, key=means.__getitem__)  # by the mean over the columns, as `sweep` chooses
+        is_clear = all(sweep.rankings[each].leaders == {each} for each in points[winner])
+        winners.append(f"Winner on {dataset}: {winner}{'' if is_clear else ', though not significantly ahead of all'}.")
     title = f"Grid of {job.method} on {job.backbone}, {table.title}"
     return replace(table, title=title, label_headings=tuple(sweep.keys), remarks=[*winners, *table.remarks])
