@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from harness.plugins.discovery import BUILT_IN, name_of
@@ -64,4 +65,10 @@ def published(method: str, results: Path | None = None) -> Published:
 
     paths = [*within(results.resolve().parent / "methods"), Store(results).published_path(method)] if results else []
     path = next((path for path in [*paths, *within(BUILT_IN["method"])] if path.is_file()), None)
-    return read_published(path, method) if path else Published()
+    return _parsed(path, method, path.read_bytes()) if path else Published()
+
+
+@cache
+def _parsed(path: Path, method: str, content: bytes) -> Published:
+    """`content` is only there so that an edited file is read again."""
+    return read_published(path, method)

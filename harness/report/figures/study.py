@@ -114,8 +114,10 @@ def choose(candidates: Iterable[Group], most_runs: int, name_backbones: bool = T
     kept = list(runs.values())
     if len(kept) > most_runs:
         families: dict[tuple[str, ...], list[Group]] = {}
-        for run, job in ((run, run[0].job) for run in kept):
-            families.setdefault((job.method, job.backbone, job.control_of if job.control else job.pretrain_data), run)
+        for members, job in ((members, members[0].job) for members in kept):
+            families.setdefault(
+                (job.method, job.backbone, job.control_of if job.control else job.pretrain_data), members
+            )
         kept = sorted(families.values(), key=lambda run: (run[0].job.control, -run[0].job.requested))[:most_runs]
     shown, labels = [each for run in kept for each in run], dict[Group, str]()
     several = name_backbones and len({each.job.backbone for each in shown}) > 1
