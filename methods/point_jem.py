@@ -13,9 +13,7 @@ from torch import Tensor, nn
 
 from harness import Backbone, Method, Preset, TrainingSettings
 from harness.data import augment
-from harness.data.augment import uniform
 from harness.exhibits import Exhibit, Heatmap
-from harness.geometry import gather, knn, neighbour_sum
 from harness.layers.dense import Dense
 from harness.layers.linear import Linear
 from harness.precision import at_least_float32, full_precision
@@ -23,7 +21,6 @@ from harness.ranks import whole_batch
 from harness.settings import DropRate, Fraction
 
 PROBABILITY_FLOOR = 1e-8
-BOX_ATTEMPTS = 10
 BATCHES_FOR_INFORMATION = 160  # with few shapes for each pair of units, independent segments would seem related
 
 
@@ -82,70 +79,6 @@ def mutual_information(codes: Tensor) -> Tensor:
     return (joint * (joint.log2() - logs - logs[:, None])).view(segments, units, segments, units).sum((1, 3))
 
 
-def upsample(points: Tensor, count: int) -> Tensor:
-    """Adds points until there are `count`: each the mean of 5 drawn from the 10 nearest to a random point."""
-    clouds, size, _ = points.shape
-    if size >= count:
-        return points
-    anchors = gather(points, torch.randint(size, (clouds, count - size), device=points.device))
-    nearest = knn(anchors, points, min(10, size))
-    drawn = nearest.gather(2, torch.randint(nearest.shape[2], (clouds, count - size, 5), device=points.device))
-    return torch.cat([points, neighbour_sum(points, drawn) / 5], 1)
-
-
-def bounds(axes: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
-    """The low corner and the extent of the kept points, each (B, 3, 1). `axes` is (B, 3, N)."""
-    penalty = torch.where(kept, 0, torch.inf)[:, None]
-    low = (axes + penalty).amin(2, keepdim=True)
-    return low, (axes - penalty).amax(2, keepdim=True) - low
-
-
-def apply_box(axes: Tensor, kept: Tensor, sides: Tensor, keep_inside: bool, chance: float, least: int) -> Tensor:
-    """The points left by the first of the boxes (B, attempts, 3) that removes some and leaves `least`."""
-    low, extent = (bound[:, None] for bound in bounds(axes, kept))
-    half_sides = sides[..., None] * extent / 2
-    middles = low + torch.rand_like(half_sides) * (extent - 2 * half_sides) + half_sides
-    margins = [(axes[:, None, i] - middles[:, :, i]).abs_().sub_(half_sides[:, :, i]) for i in range(3)]
-    inside = margins[0].clamp_(min=margins[1]).clamp_(min=margins[2]) < 0  # (B, attempts, N)
-    left = (inside if keep_inside else ~inside) & kept[:, None]
-    counts = left.sum(2, dtype=torch.int32)
-    works = (counts >= least) & (counts < kept.sum(1, keepdim=True))
-    applies = works.any(1, keepdim=True) & (torch.rand(len(axes), 1, device=axes.device) < chance)
-    return torch.where(applies, gather(left, works.byte().argmax(1)), kept)
-
-
-def make_view(clouds: Tensor, count: int, settings: JemSettings) -> Tensor:
-    """STRL's chain of augmentations, from stored clouds to `count` points."""
-    if settings.crop or settings.cutout:  # from twice the points, or no box could leave enough
-        real = augment.sample_random(clouds, min(clouds.shape[1], 2 * count))
-        points = upsample(real, 2 * count)
-    else:  # as the released script does
-        real = clouds[:, :count]
-        points = upsample(real, count)
-    batch, axes = len(points), points.mT.contiguous()
-    kept = torch.ones_like(axes[:, 0], dtype=torch.bool)  # a mask, so that all clouds stay one size
-
-    side, aspect = (uniform(*limits, batch, BOX_ATTEMPTS, like=axes) for limits in ((0.6, 1.1), (0.75, 1.33)))
-    kept = apply_box(axes, kept, torch.stack([side, side * aspect, side / aspect], 2), True, settings.crop, count)
-    weights = kept[:, None].to(axes.dtype)
-    axes = axes - (axes * weights).sum(2, keepdim=True) / weights.sum(2, keepdim=True)
-    axes = axes / (axes.square().sum(1, keepdim=True) * weights).amax(2, keepdim=True).sqrt().clamp(min=1e-12)
-    kept = apply_box(axes, kept, uniform(0.3, 0.6, batch, BOX_ATTEMPTS, 3, like=axes), False, settings.cutout, count)
-
-    angles = (torch.randn(3, batch, dtype=axes.dtype, device=axes.device) * 0.06).clamp(-0.18, 0.18)
-    turn = augment.rotation(angles[0], 0) @ augment.rotation(angles[1], 1) @ augment.rotation(angles[2], 2)
-    axes = (turn.mT * uniform(0.8, 1.25, batch, 1, 1, like=axes)) @ axes
-    axes = axes + uniform(-0.1, 0.1, batch, 3, 1, like=axes) * bounds(axes, kept)[1]
-
-    priority = kept.int()
-    priority[:, : real.shape[1]] *= 2  # made-up points only fill a view that has too few real ones left
-    # Jitter and dropout treat each point alone, so they can follow the sampling and touch half the points.
-    chosen = augment.random_indices(points, count, priority)
-    view = augment.jitter(gather(axes.mT, chosen))
-    dropped = torch.rand_like(view[..., :1]) < uniform(0, settings.point_dropout, batch, 1, 1, like=view)
-    return torch.where(dropped, gather(view, chosen.argmin(1, keepdim=True)), view)
-
-
 class PointJEM(Method):
     default_backbone = "dgcnn"
     spans_ranks = True
@@ -177,7 +110,8 @@ class PointJEM(Method):
         return [guess for guess, applies in guesses.items() if applies]
 
     def inputs(self, clouds: Tensor) -> tuple[Tensor, ...]:
-        return tuple(make_view(clouds, self.backbone.settings.points, self.settings) for _ in range(2))
+        points, s = self.backbone.settings.points, self.settings
+        return tuple(augment.strl_view(clouds, points, s.crop, s.cutout, s.point_dropout) for _ in range(2))
 
     def forward(self, *views: Tensor) -> dict[str, Tensor]:
         s = self.settings

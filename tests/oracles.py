@@ -44,14 +44,16 @@ def patch_embedding(self, patches, trained=None):
     return tokens if trained is None else torch.cat([tokens[:, :trained], tokens[:, trained:].detach()], 1)
 
 
-def block(self, x, rows=None):
+def block(self, x, rows=None, mask=None):
     def drop_path(branch):
         if not self.training or self.drop_path == 0:
             return branch
         return branch * (torch.rand(len(x), 1, 1, device=x.device) >= self.drop_path) / (1 - self.drop_path)
 
     q, k, v = self.qkv(self.norm1(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-    weights = self.attention_dropout((q @ k.mT / q.shape[-1] ** 0.5).softmax(-1))
+    scores = q @ k.mT / q.shape[-1] ** 0.5
+    scores = scores if mask is None else scores.masked_fill(~mask.unsqueeze(-3), -torch.inf)
+    weights = self.attention_dropout(scores.softmax(-1))
     x = x + drop_path(self.dropout(self.proj((weights @ v).transpose(1, 2).flatten(2))))
     x = x + drop_path(self.dropout(self.fc2(self.dropout(F.gelu(self.fc1(self.norm2(x)))))))
     return x if rows is None else x[:, rows]

@@ -15,7 +15,7 @@ from harness.errors import HarnessError
 from harness.execution.api import execute
 from harness.execution.describe import settings_of
 from harness.execution.overrides import Overrides
-from harness.execution.pairings import pair
+from harness.execution.pairings import Pairing, pair
 from harness.execution.planner import make_plan
 from harness.execution.request import Request
 from harness.execution.schedule import OutdatedPlanError
@@ -29,47 +29,47 @@ from harness.training.method import Method
 BRIEF = {"epochs": 1, "voting_rounds": 1, "votes": 2, "ways": [2], "shots": [2], "queries": 2, "least_seconds": 0}
 
 
-def _protocol(method: str, backbone: str | None, protocol: str, folder: Path) -> str:
+def _protocol(method: str, backbone: str | None, protocol: str, folder: Path, device: str) -> str:
     """One seed of each setting, briefly, on a few shapes that have both classes and parts."""
     shapes = demo_dataset("demo-parts")
     shapes = replace(shapes, train=evenly_spaced(shapes.train, 48), test=evenly_spaced(shapes.test, 24))
     shapes = replace(shapes, benchmark="modelnet40")
     request = Request(method, protocol, backbone, dataset=shapes, pretrain_data=shapes, preset="demo", seeds=1)
-    request = replace(request, results=folder, device="cpu")
+    request = replace(request, results=folder, device=device)
     keys = [*settings_of(method, "demo")["key"], *settings_of(protocol, "demo")["key"]]
     brief = {key: BRIEF[name] for key in keys if (name := key.rpartition(".")[2]) in BRIEF}
     plan = make_plan(replace(request, settings=brief))
     try:
         problems = [*plan.broken, *(str(record.error) for record in execute(plan))]
     except OutdatedPlanError:
-        return _protocol(method, backbone, protocol, folder)
+        return _protocol(method, backbone, protocol, folder, device)
     if problems:
         raise HarnessError(problems[0])
     return "runs" if plan.jobs else f"does not apply: {next(iter(plan.unsupported), '').partition(': ')[2]}"
 
 
-def _checks(name: str, backbone: str | None, folder: Path) -> Iterator[tuple[str, Callable[[], str]]]:
+def _checks(name: str, backbone: str | None, folder: Path, engine: Engine) -> Iterator[tuple[str, Callable[[], str]]]:
     plugin = find("method", name)
     if plugin.classes(Method) or not plugin.classes(Backbone):  # an encoder alone has only the protocols to pass
         pairing = next(
             pair({plugin: plugin.load(Method)}, Request(name, backbone=backbone), "demo", Overrides({}, [plugin.name]))
         )
-        if isinstance(pairing, str):
-            raise HarnessError(f"Cannot check {pairing}.")
+        if not isinstance(pairing, Pairing):
+            raise HarnessError(f"Cannot check {pairing}." if isinstance(pairing, str) else str(pairing))
         backbone = pairing.backbone.name
-        yield from Checks(pairing, folder).all()
+        yield from Checks(pairing, folder, engine).all()
     for protocol in discover("protocol"):
-        yield protocol, partial(_protocol, name, backbone, protocol, folder)
+        yield protocol, partial(_protocol, name, backbone, protocol, folder, str(engine.device))
 
 
 @loading.afresh()
-def check(name: str, backbone: str | None = None, *, show: bool = False) -> pd.DataFrame:
-    """Tests a method on the CPU at demo size. Gives each `check`, whether it `passed`, and the `detail`."""
-    rows = []
+def check(name: str, backbone: str | None = None, *, device: str = "cpu", show: bool = False) -> pd.DataFrame:
+    """Tests a method at demo size. Gives each `check`, whether it `passed`, and the `detail`."""
+    rows, engine = [], Engine.choose(device, "float32", "never")
     with tempfile.TemporaryDirectory() as folder:
-        for title, run_check in _checks(name, backbone, Path(folder)):
+        for title, run_check in _checks(name, backbone, Path(folder), engine):
             try:
-                with silence(), Engine.choose("cpu").configured():
+                with silence(), engine.configured():
                     passed, detail = True, run_check()
             except Exception as error:
                 passed, detail = False, str(error) if isinstance(error, HarnessError) else own_traceback(error)

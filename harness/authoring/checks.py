@@ -27,6 +27,7 @@ from harness.training.method import Method
 from harness.training.pretraining import Pretraining
 from harness.training.resume import ResumePoint
 
+GPU_TOLERANCE = 1e-2  # relative
 STEPS_TO_SHOW_COLLAPSE = 250
 MOST_SECONDS_TO_SHOW_COLLAPSE = 20
 LEAST_SPREAD_SHARE, LEAST_RANK_SHARE = 0.1, 0.2  # of the untrained backbone's
@@ -36,17 +37,18 @@ def evenly_spaced(split: Split, count: int) -> Split:
     return split[np.linspace(0, len(split) - 1, min(count, len(split))).astype(int)]
 
 
-def _same(first: dict[str, torch.Tensor], second: dict[str, torch.Tensor]) -> bool:
-    return all(first[key].equal(second[key]) for key in first)
-
-
 class Checks:
     """The checks of one method on one backbone."""
 
-    def __init__(self, pairing: Pairing, folder: Path) -> None:
-        self.pairing, self.folder, self.engine = pairing, folder, Engine.choose("cpu")
+    def __init__(self, pairing: Pairing, folder: Path, engine: Engine) -> None:
+        self.pairing, self.folder, self.engine = pairing, folder, engine
         self.method, self.no_changes = pairing.method.load(Method), Overrides({}, [pairing.method.name])
         self.shapes = demo_dataset(DEMO_PRETRAINING)
+
+    def same(self, first: dict[str, torch.Tensor], second: dict[str, torch.Tensor]) -> bool:
+        """Exactly on the CPU. A GPU's kernels add in an order that changes from run to run."""
+        a, b = (torch.cat([tensor.flatten().double() for tensor in state.values()]) for state in (first, second))
+        return bool((a - b).norm() <= (0 if self.engine.device.type == "cpu" else GPU_TOLERANCE) * a.norm())
 
     def pretraining(self, batches: int, epochs: int) -> Pretraining:
         settings, network = (
@@ -68,10 +70,10 @@ class Checks:
     def short_run(self) -> Backbone:
         if not self.pretraining(1, 1).trains:
             self.engine.start_job(0)
-            return self.pretraining(1, 1).build(self.engine).backbone
+            return self.pretraining(1, 1).build(self.engine).scored_backbone()
         method, trainer = self.start()
         list(trainer.epochs("check"))
-        return method.backbone
+        return method.scored_backbone()
 
     @cached_property
     def trained(self) -> Backbone:
@@ -110,7 +112,7 @@ class Checks:
         return f"all {len(gradients)} of the backbone's tensors get one"
 
     def same_seed(self) -> str:
-        if not _same(snapshot(self.trained), snapshot(self.short_run())):
+        if not self.same(snapshot(self.trained), snapshot(self.short_run())):
             raise HarnessError("Two runs of one seed differ. Draw with torch, not with `random` or NumPy.")
         return "two runs give the same weights"
 
@@ -141,19 +143,19 @@ class Checks:
         method, trainer = self.start()
         ResumePoint(path, self.engine, trainer).restore()
         list(trainer.epochs("check"))
-        if not _same(expected, snapshot(method.backbone)):
+        if not self.same(expected, snapshot(method.scored_backbone())):
             raise HarnessError("A resumed run differs. Keep counters and queues in buffers, with `register_buffer`.")
         return "a resumed run equals an unbroken one"
 
     def no_collapse(self) -> str:
         method, trainer = self.start(batches=STEPS_TO_SHOW_COLLAPSE // 10, epochs=10)
         view = method.backbone.probe_recipe(method.backbone.settings)
-        points = view.for_testing(torch.from_numpy(evenly_spaced(self.shapes.train, 200).points))
+        points = view.for_testing(torch.from_numpy(evenly_spaced(self.shapes.train, 200).points).to(self.engine.device))
 
         def health() -> dict[str, float]:
             # With batch statistics, as a new network's running ones mean nothing yet.
             with trainer.without_trace(), torch.no_grad():
-                return monitor.spread_and_rank(method.backbone(points).numpy())
+                return monitor.spread_and_rank(method.backbone(points).cpu().numpy())
 
         before, started = health(), self.engine.now()
         for _ in trainer.epochs("check"):

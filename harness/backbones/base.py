@@ -80,6 +80,10 @@ class Backbone(nn.Module):
         """The global feature, and the per-point features (B, N, local_width)."""
         raise NotImplementedError
 
+    def features_and_loss(self, points: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The global feature, and a loss that fine-tuning for classification adds to its cross-entropy."""
+        return self(points), 0.0
+
     def classification_head(self, classes: int) -> nn.Module:
         hidden = self.feature_width // 2
         return nn.Sequential(Dense(self.feature_width, hidden), Dropout(0.5), nn.Linear(hidden, classes))

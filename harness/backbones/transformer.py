@@ -116,15 +116,16 @@ class PointTransformer(Backbone):
             recipe = recipe.replace(epochs=200, frozen=3 / 4, smoothing=0.1)
         return shortened(recipe.replace(warmup=10 / recipe.epochs, backbone=network), purpose, preset)
 
-    def centres(self, points: Tensor) -> Tensor:
-        return gather(points, farthest_points(points, self.settings.groups, self.settings.random_start))
+    def centres(self, points: Tensor, groups: int | None = None) -> Tensor:
+        """(B, G, 3). `groups` replaces the setting, as a small crop needs fewer patches."""
+        return gather(points, farthest_points(points, groups or self.settings.groups, self.settings.random_start))
 
     def patches(self, points: Tensor, centres: Tensor) -> Tensor:
         """The points nearest each centre, relative to it: (B, G, K, 3)."""
         return gather(points, knn(centres, points, self.settings.group_size)) - centres[:, :, None]
 
-    def forward(self, points: Tensor) -> Tensor:
-        centres = self.centres(points)
+    def forward(self, points: Tensor, groups: int | None = None) -> Tensor:
+        centres = self.centres(points, groups)
         tokens, positions = self.embedding(self.patches(points, centres)), self.position(centres)
         if not self.settings.class_token:
             return max_and_mean(self.encoder(tokens, positions))

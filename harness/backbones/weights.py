@@ -1,22 +1,26 @@
 """A backbone's weights with its settings, in memory and as a safetensors file."""
 
+import ast
 import json
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import safetensors.torch
 import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from harness.backbones.adapter import adapted
 from harness.backbones.base import Backbone, BackboneSettings
 from harness.differences import Difference
 from harness.errors import HarnessError
 from harness.files import write_atomically
-from harness.plugins.discovery import Plugin, PluginError, discover
+from harness.plugins.discovery import Plugin, PluginError, discover, is_named_like, own_traceback
+from harness.plugins.loading import source
 
 FORMAT_VERSION = 1
 DAMAGE = (safetensors.SafetensorError, KeyError, ValueError, TypeError)
@@ -43,10 +47,39 @@ def checksum(tensors: dict[str, Tensor]) -> str:
     return f"{total:08x}"
 
 
+def _plain_network(plugin: Plugin) -> type:
+    """The file's class that is named like it, or else the only one that the others do not use."""
+    members = vars(module := plugin.module()).values()
+    classes = {cls for cls in members if isinstance(cls, type) and issubclass(cls, nn.Module)}
+    classes = {cls for cls in classes if cls.__module__ == module.__name__}
+    nodes = [node for node in ast.parse(source(plugin.path)).body if isinstance(node, ast.ClassDef)]
+    used = {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name) and each.id != node.name}
+    found = [cls for cls in classes if is_named_like(plugin.path, cls.__name__)]
+    if len(found := found or [cls for cls in classes if cls.__name__ not in used]) != 1:
+        wanted = plugin.name.title().replace("-", "")
+        raise PluginError(f"{plugin.path} does not have just one network. Name the backbone's class {wanted}.")
+    return found[0]
+
+
+@lru_cache(64)
+def _adapted_once(network: Any, name: str) -> type[Backbone]:
+    try:
+        return adapted(network, name, network.__module__)
+    except Exception as error:
+        reason = str(error) if isinstance(error, HarnessError) else own_traceback(error)
+        raise PluginError(f"The backbone {name} cannot be built:\n{reason}") from error
+
+
 def backbone_in(plugin: Plugin) -> type[Backbone]:
-    """The backbone that a file defines, or that the method in it brings."""
-    brought = (getattr(cls, "default_backbone", None) for cls in plugin.classes(nn.Module))
-    return next((each for each in brought if isinstance(each, type)), None) or plugin.load(Backbone)
+    """The backbone that a file defines, be it a plain module, or that the method in it brings."""
+    if plugin.kind == "method":
+        brought = (getattr(cls, "default_backbone", None) for cls in plugin.classes(nn.Module))
+        return next((each for each in brought if isinstance(each, type)), None) or plugin.load(Backbone)
+    if not plugin.classes(Backbone):
+        return _adapted_once(_plain_network(plugin), plugin.name)
+    backbone = plugin.load(Backbone)
+    backbone.name = plugin.name  # a subclass must not pass for its base
+    return backbone
 
 
 def backbone_plugin(name: str, method: str) -> Plugin:
@@ -58,7 +91,8 @@ def backbone_plugin(name: str, method: str) -> Plugin:
             if backbone_in(plugin).name == name:
                 return plugin
     raise HarnessError(
-        f"These weights need the backbone {name}. It must be defined by a method's file under ./methods."
+        f"These weights need the backbone {name}. Copy its file to ./backbones, or its method's to ./methods, "
+        "or pass its class: harness.load_backbone(path, Network)."
     )
 
 
@@ -121,13 +155,18 @@ class Weights:
         write_atomically(path, safetensors.torch.save(tensors, metadata))
 
     @classmethod
-    def load(cls, path: Path, backbone: type[Backbone] | None = None) -> "Weights":
-        """`backbone` is needed only where no plug-in here defines it."""
+    def load(cls, path: Path, backbone: type[nn.Module] | None = None) -> "Weights":
+        """`backbone`, which may be a plain module's class, is needed only where no plug-in here defines it."""
         try:
             metadata, tensors = _read(path)
             provenance = Provenance.model_validate_json(metadata["provenance"])
             backbone = backbone or backbone_in(backbone_plugin(metadata["backbone"], provenance.method))
-            settings = backbone.defaults("paper").replace(**json.loads(metadata["settings"]))
+            if not issubclass(backbone, Backbone):
+                backbone = _adapted_once(cast(type, backbone), metadata["backbone"])
+            stored = json.loads(metadata["settings"])
+            if unknown := stored.keys() - type(backbone.defaults("paper")).model_fields.keys():
+                raise HarnessError(f"{path} has the setting {min(unknown)}, which this {backbone.name} does not take.")
+            settings = backbone.defaults("paper").replace(**stored)
         except DAMAGE as error:
             raise HarnessError(
                 f"{path} is damaged. Copy it again, or repeat the `run` that made it, which redoes the job."

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from torch import nn
 
 from harness.backbones.base import Backbone, BackboneSettings
 from harness.backbones.weights import Weights, is_weights_file
@@ -71,8 +72,8 @@ class Checkpoint:
         return found + [Difference("repaired", text=repair) for repair in self.repairs()]
 
 
-def _own(path: Path) -> Checkpoint:
-    stored = Weights.load(path)
+def _own(path: Path, network: type[nn.Module] | None) -> Checkpoint:
+    stored = Weights.load(path, network)
     weights, reset = checked(stored, lambda key: f"backbone.{key}")
     return Checkpoint(path, OWN_LAYOUT, weights, ("head",) if stored.head else (), tuple(reset))
 
@@ -86,23 +87,24 @@ def _foreign(path: Path) -> Checkpoint:
     return Checkpoint(path, translation.layout.name, weights, left_out, tuple(reset))
 
 
-def read_checkpoint(path: str | Path) -> Checkpoint:
+def read_checkpoint(path: str | Path, network: type[nn.Module] | None = None) -> Checkpoint:
     path = Path(path).expanduser()
     try:
         check_file(path)
-        return _own(path) if is_safetensors(path) and is_weights_file(path) else _foreign(path)
+        return _own(path, network) if is_safetensors(path) and is_weights_file(path) else _foreign(path)
     except RefusedError as error:
         raise HarnessError(f"{path} {error}.") from error
     except OSError as error:
         raise HarnessError(f"Cannot read {path}: {error.strerror or error}.") from error
 
 
-def load_backbone(path: str | Path, **settings: Any) -> Backbone:
+def load_backbone(path: str | Path, network: type[nn.Module] | None = None, **settings: Any) -> Backbone:
     """The backbone in a checkpoint of any supported layout, on the CPU and in evaluation mode.
 
     It maps clouds (B, N, 3) to features. `settings` change what weights cannot reveal, such as `k=40`.
+    `network` is the class of a backbone of your own, where its file is not in ./backbones.
     """
-    checkpoint = read_checkpoint(path)
+    checkpoint = read_checkpoint(path, network)
     for repair in checkpoint.repairs():
         warnings.warn(f"{checkpoint.path}: {repair}", stacklevel=2)
     return checkpoint.weights(settings).build().eval()

@@ -53,9 +53,10 @@ def new_method(name: Annotated[str, Argument(help="Such as my-idea.")]) -> None:
 def check(
     name: Annotated[str, Argument(help="A method's name, or the path of its file.")],
     backbone: Annotated[str | None, Option(help="Default: the method's own.")] = None,
+    device: Annotated[str, Option(help="Such as cuda, for a backbone whose kernels need it.")] = "cpu",
 ) -> None:
     """Test a method against the contract, and say what to fix."""
-    table = harness.check(name, backbone, show=True)
+    table = harness.check(name, backbone, device=device, show=True)
     if failed := table["check"][~table["passed"]].tolist():
         raise HarnessError(f"{name} failed: {', '.join(failed)}.")
     print(f"{name} passed every check.")

@@ -16,6 +16,7 @@ class Batch(NamedTuple):
     labels: Tensor | None = None
     parts: Tensor | None = None
     sizes: Tensor | None = None
+    indices: Tensor | None = None  # of the shapes in their split
 
 
 def to_device(x: Tensor, device: torch.device) -> Tensor:
@@ -37,10 +38,11 @@ class Batches:
 
     def take(self, shapes: Tensor) -> Batch:
         """`shapes` are indices on the host."""
+        indices = to_device(shapes, self.device)
         if self.resident:
-            shapes = to_device(shapes, self.device)
-            return _batch(self.resident, lambda tensor: tensor[shapes])
-        return _batch(self.split[shapes.numpy()], lambda array: to_device(torch.from_numpy(array), self.device))
+            return _batch(self.resident, lambda tensor: tensor[indices])._replace(indices=indices)
+        batch = _batch(self.split[shapes.numpy()], lambda array: to_device(torch.from_numpy(array), self.device))
+        return batch._replace(indices=indices)
 
     def in_order(self, batch_size: int) -> Iterator[Batch]:
         return map(self.take, torch.arange(len(self)).split(batch_size))

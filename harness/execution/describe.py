@@ -5,7 +5,7 @@ from typing import Literal, get_args, get_origin
 import numpy as np
 import pandas as pd
 
-from harness.backbones.base import Backbone
+from harness.backbones.weights import backbone_in
 from harness.contracts.protocol import Protocol, Setup
 from harness.data.dataset import Dataset, Split
 from harness.errors import unknown
@@ -33,14 +33,14 @@ def settings_of(name: str, preset: str = "paper", backbone: str | None = None) -
     plugin, chosen = known[name], named_preset(preset)
     settings: Settings
     if plugin.kind == "backbone" or (plugin.kind == "method" and not plugin.classes(Method)):
-        prefix, conditions, settings = "backbone.", "", plugin.load(Backbone).defaults(chosen)
+        prefix, conditions, settings = "backbone.", "", backbone_in(plugin).defaults(chosen)
     elif plugin.kind == "method":
         method = plugin.load(Method)
         default = backbone or method.default_backbone or "transformer"
         backbone = find("backbone", default).name if isinstance(default, str) else default.name
         prefix, conditions, settings = "", f", on {backbone}", method.defaults(chosen, backbone)
     else:
-        protocol, network = plugin.load(Protocol), find("backbone", backbone or "transformer").load(Backbone)
+        protocol, network = plugin.load(Protocol), backbone_in(find("backbone", backbone or "transformer"))
         benchmark, empty = protocol.datasets[0], Split(np.empty((0, 0, 3), np.float32))
         setup = Setup(
             Dataset(benchmark, empty, empty, "", benchmark=benchmark), network, network.defaults(chosen), chosen, 1

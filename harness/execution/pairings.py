@@ -13,7 +13,7 @@ from harness.errors import HarnessError, unknown
 from harness.execution.overrides import Overrides
 from harness.execution.request import Request, listed
 from harness.plugins.code import files_of
-from harness.plugins.discovery import Plugin, discover
+from harness.plugins.discovery import Plugin, PluginError, discover, find
 from harness.runs.job import Job
 from harness.settings import Preset, Settings, TrainingSettings
 from harness.training.method import Method
@@ -68,6 +68,10 @@ def _backbones(methods: dict[Plugin, type[Method]]) -> dict[str, Plugin]:
     known = discover("backbone")
     for plugin, method in methods.items():
         if isinstance(own := method.default_backbone, type):
+            if not issubclass(own, Backbone):
+                raise HarnessError(
+                    f"In {plugin.path}, wrap {own.__name__} with as_backbone, or move it to ./backbones."
+                )
             first = known.setdefault(own.name, plugin)
             if files_of(backbone_in(first)) != files_of(own):
                 raise HarnessError(f"Two backbones are named {own.name}. Give a method's own another `name`.")
@@ -83,12 +87,12 @@ def pair(
     preset: Preset,
     overrides: Overrides,
     imports: Sequence[Job] = (),
-) -> Iterator[Pairing | str]:
+) -> Iterator[Pairing | str | PluginError]:
     """Yields the pairings, and for each one that cannot work its reason."""
     known, asked = _backbones(methods), listed(request.backbone)
     asked = list(known) if asked == ["all"] else asked
-    for name in set(asked) - known.keys():
-        raise unknown("backbone", name, known)
+    for name in asked:
+        known[name] = known.get(name) or find("backbone", name, known)
     defaults = {plugin: getattr(m.default_backbone, "name", m.default_backbone) for plugin, m in methods.items()}
     followed = sorted({str(name) for name in defaults.values() if name})
     trained: list[Pairing] = []
@@ -100,14 +104,20 @@ def pair(
                 yield Pairing(plugin, backbone_in(file) if file else job.inputs.encoder, file, job)
             names = names if followed else [name for name in asked if all(name != job.backbone for job in imports)]
         for name in names:
-            if method.backbones and name not in method.backbones:
+            try:
+                network = backbone_in(known[name]), known[name]
+            except PluginError as error:
+                yield error
+                continue
+            if method.backbones and not {getattr(base, "name", "") for base in network[0].__mro__} & {
+                *method.backbones
+            }:
                 yield f"{plugin.name} on {name}: it needs {' or '.join(method.backbones)}"
                 continue
-            network = backbone_in(known[name]), known[name]
             if method.pretrained:
                 trained.append(Pairing(plugin, *network))
                 yield trained[-1]
                 continue
-            rivals = [each for each in trained if each.backbone.name == name]
+            rivals = [each for each in trained if each.backbone.name == network[0].name]
             copied = [each if _needs_own_control(each, request, preset, overrides) else None for each in rivals]
             yield from (Pairing(plugin, *network, each) for each in dict.fromkeys(copied or [None]))

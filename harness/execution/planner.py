@@ -126,8 +126,8 @@ class _Planner:
                     raise UnsupportedError("imported weights have no pretraining to measure")
                 self.add_evaluations(self.scoring(job, source), plugin, label)
         for pairing in pair(self.methods, self.request, plan.preset, self.overrides, self.imports):
-            if isinstance(pairing, str):
-                plan.unsupported[pairing] = None
+            if not isinstance(pairing, Pairing):
+                (plan.unsupported if isinstance(pairing, str) else plan.broken)[str(pairing)] = None
                 continue
             with self.noting_obstacles(pairing.method.name):
                 pairing.settings(plan.preset, self.overrides)  # a bad setting is named even where all data is missing

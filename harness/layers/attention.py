@@ -68,20 +68,41 @@ class Block(nn.Module):
         hidden = self.fc1(redoable(self.norm2(x), self.norm2, x))
         return self.dropout(self.fc2(self.dropout(redoable(F.gelu(hidden), F.gelu, hidden))))
 
-    def add_branch(self, stream: Tensor, branch: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """stream + branch(x), under drop path. The CPU does not compute the dropped clouds."""
+    def add_branch(self, stream: Tensor, branch: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        """stream + branch(*inputs), under drop path. The CPU does not compute the dropped clouds."""
         if not self.training or self.drop_path == 0:
-            return stream + branch(x)
-        survives, gain = torch.rand(x.shape[0], device=x.device) >= self.drop_path, 1 / (1 - self.drop_path)
-        if not runs_on_cpu_kernels(x):
-            return stream + branch(x) * (survives * gain)[:, None, None]
+            return stream + branch(*inputs)
+        survives, gain = torch.rand(stream.shape[0], device=stream.device) >= self.drop_path, 1 / (1 - self.drop_path)
+        if not runs_on_cpu_kernels(stream):
+            return stream + branch(*inputs) * (survives * gain)[:, None, None]
         survivors = survives.nonzero()[:, 0]
-        return _AddToRows.apply(stream, survivors, branch(x.index_select(0, survivors)), gain)
+        return _AddToRows.apply(stream, survivors, branch(*(x.index_select(0, survivors) for x in inputs)), gain)
 
-    def forward(self, x: Tensor, rows: Rows = None) -> Tensor:
-        """With `rows`, only those tokens' outputs are computed."""
+    def attend_where(self, x: Tensor, rows: Rows, mask: Tensor) -> Tensor:
+        qkv = self.qkv(redoable(self.norm1(x), self.norm1, x))
+        q, k, v = (t.transpose(1, 2) for t in qkv.unflatten(2, (3, self.heads, -1)).unbind(2))
+        if isinstance(rows, (Tensor, slice)):
+            q, mask = q[:, :, rows], mask[..., rows, :]
+        rate = self.attention_dropout.p if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(q, k, v, mask[:, None] if mask.dim() == 3 else mask, rate)
+        return self.dropout(self.proj(mixed.transpose(1, 2).flatten(2)))
+
+    def forward(self, x: Tensor, rows: Rows = None, mask: Tensor | None = None) -> Tensor:
+        """With `rows`, only those tokens' outputs are computed.
+
+        `mask`, (tokens, tokens) or (B, tokens, tokens), is true where a row may attend to a column.
+        """
+
+        def attend(x: Tensor, own_mask: Tensor | None = mask) -> Tensor:
+            return self.attend(x, rows) if own_mask is None else self.attend_where(x, rows, own_mask)
+
         # Not `rows is None`, which makes torch.compile build a graph for each value of a slice's bounds.
-        x = self.add_branch(x[:, rows] if isinstance(rows, (Tensor, slice)) else x, lambda x: self.attend(x, rows), x)
+        x = self.add_branch(
+            x[:, rows] if isinstance(rows, (Tensor, slice)) else x,
+            attend,
+            x,
+            *(() if mask is None or mask.dim() == 2 else (mask,)),
+        )
         return self.add_branch(x, self.mlp, x)
 
 
@@ -106,17 +127,23 @@ class Encoder(nn.Module):
         self.blocks = nn.ModuleList(Block(width, heads, p, dropout, attention_dropout, qkv_bias) for p in drop_paths)
         self.norm = nn.LayerNorm(width)
 
-    def hidden_states(self, x: Tensor, positions: Tensor | None = None, rows: Rows = None) -> Iterator[Tensor]:
+    def hidden_states(
+        self, x: Tensor, positions: Tensor | None = None, rows: Rows = None, mask: Tensor | None = None
+    ) -> Iterator[Tensor]:
         """Each block's output. The last holds only `rows`."""
         for i, block in enumerate(self.blocks):
-            x = block(x if positions is None else x + positions, rows if i == len(self.blocks) - 1 else None)
+            x = block(x if positions is None else x + positions, rows if i == len(self.blocks) - 1 else None, mask)
             yield x
 
-    def last_state(self, x: Tensor, positions: Tensor | None = None, rows: Rows = None) -> Tensor:
+    def last_state(
+        self, x: Tensor, positions: Tensor | None = None, rows: Rows = None, mask: Tensor | None = None
+    ) -> Tensor:
         """The last block's output, before the final LayerNorm."""
-        for state in self.hidden_states(x, positions, rows):
+        for state in self.hidden_states(x, positions, rows, mask):
             x = state
         return x
 
-    def forward(self, x: Tensor, positions: Tensor | None = None, rows: Rows = None) -> Tensor:
-        return self.norm(self.last_state(x, positions, rows))
+    def forward(
+        self, x: Tensor, positions: Tensor | None = None, rows: Rows = None, mask: Tensor | None = None
+    ) -> Tensor:
+        return self.norm(self.last_state(x, positions, rows, mask))

@@ -17,7 +17,7 @@ from typing import Literal, TypeVar
 
 from harness.errors import HarnessError, unknown
 from harness.plugins import loading
-from harness.plugins.imports import helpers
+from harness.plugins.imports import helpers, imported_names
 from harness.plugins.loading import BUILT_IN, PACKAGE
 
 Kind = Literal["method", "protocol", "backbone"]
@@ -42,6 +42,10 @@ def own_traceback(error: BaseException) -> str:
 
 def name_of(path: Path) -> str:
     return path.stem.replace("_", "-")
+
+
+def is_named_like(path: Path, class_name: str) -> bool:
+    return name_of(path).replace("-", "").lower() == class_name.replace("_", "").lower()
 
 
 @dataclass(frozen=True)
@@ -149,18 +153,37 @@ def _installed(kind: Kind) -> Iterator[Plugin]:
             yield Plugin(kind, entry.name, Path(entry.module), problem=problem)
 
 
+def _is_plain_network(path: Path, neighbours: list[Path]) -> bool:
+    """Whether a file has a class named like it, or has a subclass and is not there for its neighbours to import."""
+    classes = [node for node in _nodes(path) if isinstance(node, ast.ClassDef) and node.bases]
+    imported = (
+        name for other in neighbours if other != path for node in _nodes(other) for name in imported_names(node)
+    )
+    named = any(is_named_like(path, node.name) for node in classes)
+    return named or (bool(classes) and not any(path.stem in name.split(".") for name in imported))
+
+
+def _nodes(path: Path) -> list[ast.stmt]:
+    try:
+        return ast.parse(path.read_bytes()).body
+    except (SyntaxError, OSError):
+        return []
+
+
 def _files(kind: Kind) -> list[Path]:
-    folders = [BUILT_IN[kind]] if kind == "backbone" else [BUILT_IN[kind], Path(f"{kind}s").resolve()]
+    folders = [BUILT_IN[kind], Path(f"{kind}s").resolve()]
     return [path for folder in dict.fromkeys(folders) for path in sorted(folder.glob("[!_.]*.py"))]
 
 
 def _candidates(kind: Kind) -> Iterator[Plugin]:
-    for path in _files(kind):
-        if path != PACKAGE / "backbones/adapter.py" and _is_plugin(path, kind):
+    files = _files(kind)
+    own_backbones = [path for path in files if kind == "backbone" and not path.is_relative_to(PACKAGE)]
+    for path in files:
+        is_plain = path in own_backbones and _is_plain_network(path, own_backbones)
+        if is_plain or (path != PACKAGE / "backbones/adapter.py" and _is_plugin(path, kind)):
             in_harness = path.is_relative_to(PACKAGE)
             yield Plugin(kind, name_of(path), path.resolve(), f"harness.backbones.{path.stem}" if in_harness else None)
-    if kind != "backbone":  # a method brings its own
-        yield from _installed(kind)
+    yield from _installed(kind)
 
 
 def _merged(first: Plugin, second: Plugin) -> Plugin:
@@ -172,16 +195,16 @@ def _merged(first: Plugin, second: Plugin) -> Plugin:
 
 
 def discover(kind: Kind) -> dict[str, Plugin]:
-    """The built-in ones, those in ./methods or ./protocols, and those of installed packages' entry points."""
+    """The built-in ones, those in ./methods, ./backbones or ./protocols, and installed packages' entry points."""
     plugins: dict[str, Plugin] = {}
     for plugin in _candidates(kind):
         plugins[plugin.name] = _merged(plugins[plugin.name], plugin) if plugin.name in plugins else plugin
     return plugins
 
 
-def find(kind: Kind, name: str) -> Plugin:
+def find(kind: Kind, name: str, among: dict[str, Plugin] | None = None) -> Plugin:
     """By name, or by the path of a `.py` file."""
-    plugins = discover(kind)
+    plugins = among or discover(kind)
     if name.endswith(".py") and kind != "backbone":
         if not (path := Path(name).expanduser().resolve()).is_file():
             raise HarnessError(f"There is no {kind} file at {name}.")
@@ -189,6 +212,7 @@ def find(kind: Kind, name: str) -> Plugin:
         return _merged(plugins[plugin.name], plugin) if plugin.name in plugins else plugin
     if (spelt_as_listed := name.replace("_", "-")) not in plugins and name not in plugins:
         if helper := next((path for path in _files(kind) if name_of(path) == spelt_as_listed), None):
-            raise HarnessError(f"{helper} counts as a helper, as it has no subclass of harness.{kind.title()}.")
+            reason = "no class named like it" if kind == "backbone" else f"no subclass of harness.{kind.title()}"
+            raise HarnessError(f"{helper} counts as a helper, as it has {reason}.")
         raise unknown(kind, name, plugins)
     return plugins.get(name) or plugins[spelt_as_listed]

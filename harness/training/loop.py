@@ -34,8 +34,31 @@ class Objective(nn.Module):
         """Sampling, augmentation and masks. Runs in float32, without gradients, and is never compiled."""
         raise NotImplementedError
 
+    def parameter_groups(self, settings: TrainingSettings) -> list[dict[str, Any]]:
+        """For the optimiser. A group with an `lr` of its own keeps its ratio to `settings.lr` along the schedule."""
+        decayed: list[Tensor] = []
+        undecayed: list[Tensor] = []
+        for name, parameter in self.named_parameters():
+            decays = settings.decay_vectors or (parameter.dim() > 1 and "token" not in name)
+            (decayed if decays else undecayed).append(parameter)
+        return [{"params": decayed}, {"params": undecayed, "weight_decay": 0}]
+
+    def build_optimiser(self, settings: TrainingSettings) -> torch.optim.Optimizer:
+        groups, decay = self.parameter_groups(settings), settings.weight_decay
+        if settings.optimiser == "sgd":
+            sgd = torch.optim.SGD(groups, settings.lr, momentum=0.9, weight_decay=decay, fused=True)
+            # Fused SGD fills these on its first step only, which loss scaling can skip and frozen parameters miss.
+            stepped = (parameter for group in sgd.param_groups for parameter in group["params"])
+            sgd.state.update({p: {"momentum_buffer": torch.zeros_like(p)} for p in stepped})
+            return sgd
+        adam = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
+        return adam(groups, settings.lr, weight_decay=decay, fused=True)
+
     def before_epoch(self, epoch: int) -> None:
         pass
+
+    def before_step(self, step: int, steps: int, optimiser: torch.optim.Optimizer) -> None:
+        """Sets whatever follows a schedule, after the rates and before `prepare`. Trial passes repeat a `step`."""
 
     def after_step(self, step: int, steps: int) -> None:
         """`step` counts from 0."""
@@ -54,21 +77,6 @@ def _checked(result: Any) -> Terms:
     return terms
 
 
-def _optimiser(model: nn.Module, settings: TrainingSettings) -> torch.optim.Optimizer:
-    decayed: list[Tensor] = []
-    undecayed: list[Tensor] = []
-    for name, parameter in model.named_parameters():
-        decays = settings.decay_vectors or (parameter.dim() > 1 and "token" not in name)
-        (decayed if decays else undecayed).append(parameter)
-    groups = [{"params": decayed, "weight_decay": settings.weight_decay}, {"params": undecayed, "weight_decay": 0}]
-    if settings.optimiser == "sgd":
-        sgd = torch.optim.SGD(groups, settings.lr, momentum=0.9, fused=True)
-        # Fused SGD fills these on its first step only, which loss scaling can skip and frozen parameters miss.
-        sgd.state.update({p: {"momentum_buffer": torch.zeros_like(p)} for p in model.parameters()})
-        return sgd
-    return (torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam)(groups, settings.lr, fused=True)
-
-
 class Trainer:
     """`repeats` is the number of like runs that will share this one's compiled code."""
 
@@ -80,7 +88,8 @@ class Trainer:
         self.steps_per_epoch = len(shapes) // settings.batch_size
         self.step_count, self.steps = 0, self.steps_per_epoch * settings.epochs
         self.compiles = engine.compiles(self.steps * repeats)
-        self.optimiser = _optimiser(objective, settings)
+        self.optimiser = objective.build_optimiser(settings)
+        self.rate_factors = [group["lr"] / settings.lr for group in self.optimiser.param_groups]
         self.scaler = torch.amp.GradScaler(engine.device.type, enabled=engine.precision == "float16")
         self.compute: Callable[..., Tensor | Terms] = objective
         self.curves: Curves = defaultdict(list)
@@ -114,6 +123,7 @@ class Trainer:
 
     @torch.no_grad()
     def inputs(self, batch: Batch) -> tuple[Any, ...]:
+        self.objective.before_step(self.step_count, self.steps, self.optimiser)
         inputs = self.objective.prepare(batch)
         return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
 
@@ -131,11 +141,11 @@ class Trainer:
 
     def step(self, batch: Batch) -> Terms:
         """Nothing here waits for the device."""
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.settings.learning_rate(self.step_count, self.steps)
+        for group, factor in zip(self.optimiser.param_groups, self.rate_factors, strict=True):
+            group["lr"] = factor * self.settings.learning_rate(self.step_count, self.steps)
         terms = self.backward(batch)
+        self.scaler.unscale_(self.optimiser)  # clipping and an optimiser's hooks need the true gradients
         if self.settings.clip:
-            self.scaler.unscale_(self.optimiser)
             trained = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
             nn.utils.clip_grad_norm_(trained, self.settings.clip, foreach=True)
         self.scaler.step(self.optimiser)
@@ -154,7 +164,7 @@ class Trainer:
             with self.engine.forked_randomness():
                 yield
         finally:
-            self.optimiser.zero_grad()
+            self.objective.zero_grad()
             for buffer, before in zip(self.objective.buffers(), buffers, strict=True):
                 buffer.copy_(before)
 

@@ -21,13 +21,14 @@ class Method(Objective):
     `forward(*inputs(clouds))` returns the loss, or a dict of terms to log with the loss under `loss`.
     """
 
-    # A built-in one's name, or the class of the method's own. None follows the other methods of a run.
+    # A backbone's name, or the class of the method's own. None follows the other methods of a run.
     default_backbone: ClassVar[str | type[Backbone] | None] = "transformer"
-    backbones: ClassVar[tuple[str, ...] | None] = None  # those that can work; None is any
+    backbones: ClassVar[tuple[str, ...] | None] = None  # those that can work, with their subclasses; None is any
     pretrain_data: ClassVar[str | None] = "modelnet40"  # None is the training split of each dataset that is scored
     pretrained: ClassVar[bool] = True  # False marks random weights, which fine-tuning never freezes
     # For torchrun. True where the loss is a mean over clouds, or takes them all through `harness.ranks.whole_batch`.
     spans_ranks: ClassVar[bool] = False
+    shape_count: int  # in the pretraining set; known from `before_training` on
 
     def __init__(self, backbone: Backbone, settings: Any) -> None:
         super().__init__()
@@ -57,6 +58,10 @@ class Method(Objective):
     def has_own_recipe(cls) -> bool:
         return any("recipe" in vars(base) for base in cls.__mro__ if base is not Method)
 
+    def scored_backbone(self) -> Backbone:
+        """The network that is monitored, stored and scored, such as a teacher's copy of the backbone."""
+        return self.backbone
+
     def before_training(self, clouds: Iterator[Tensor]) -> None:
         """Sees the training shapes once, shuffled and in batches, as the linear probe would see them."""
 
@@ -69,4 +74,5 @@ class Method(Objective):
         return (sample_random(clouds, self.backbone.settings.points),)
 
     def prepare(self, batch: Batch) -> tuple[Any, ...]:
+        """Replace it, and not `inputs`, to see `batch.indices`: each cloud's place in the pretraining set."""
         return self.inputs(batch.points)

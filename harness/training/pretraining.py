@@ -51,6 +51,7 @@ class Pretraining:
         if self.start:
             self.start[0](backbone, self.start[1])
         method = self.method(backbone, self.settings).to(engine.device)
+        method.shape_count = len(self.dataset.train)
         method.before_training(self._previews(engine))
         return method
 
@@ -68,20 +69,20 @@ class Pretraining:
         """Gives the last epoch's weights, never the best. `watch` sees the curves after each epoch."""
         method = self.build(engine)
         if not self.trains:
-            return Outcome(), Weights.of(method.backbone)
+            return Outcome(), Weights.of(method.scored_backbone())
         trainer = self.trainer(method, engine)
         times, curves = trainer.warm_up(), trainer.curves
         with resumable(resume_file, engine, trainer) as resume:
             for epoch in trainer.epochs("pretraining", resume.reached):
                 resume.notes.setdefault("peak_memory_mb", engine.peak_memory_mb())  # before any probe can raise it
                 if monitor.is_due(epoch, trainer.settings.epochs):
-                    monitor.record_health(method.backbone, self.dataset.train, engine, curves)
+                    monitor.record_health(method.scored_backbone(), self.dataset.train, engine, curves)
                 if watch:
                     watch(curves)
         times["probe_seconds"] = sum(curves["monitor/seconds"])
         details = _timing(trainer, sum(curves["seconds"]), resume.notes["peak_memory_mb"]) | times
         outcome = Outcome(curves=curves, details=dict(details), timed_on=trainer.timed_on)
-        weights = Weights.of(method.backbone)
+        weights = Weights.of(method.scored_backbone())
         try:
             outcome.exhibits = self.exhibits(method, engine)
         except Exception as error:  # a picture is not worth a pretraining

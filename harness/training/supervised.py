@@ -33,7 +33,10 @@ class Supervised(Objective):
             parameter.requires_grad_(epoch >= round(self.recipe.frozen * self.recipe.epochs))
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        logits, targets = at_least_float32(self.logits(*inputs[:-1])), inputs[-1]
+        return self.cross_entropy(self.logits(*inputs[:-1]), inputs[-1])
+
+    def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        logits = at_least_float32(logits)
         classes, smoothing = logits.shape[-1], self.recipe.smoothing
         if self.recipe.smooth_other_classes:
             smoothing *= classes / (classes - 1)
@@ -56,6 +59,10 @@ class Classification(Supervised):
 
     def logits(self, *inputs: Tensor) -> Tensor:
         return self.head(self.backbone(*inputs))
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        features, added = self.backbone.features_and_loss(inputs[0])
+        return self.cross_entropy(self.head(features), inputs[1]) + added
 
 
 class Segmentation(Supervised):

@@ -1,11 +1,12 @@
 """A teacher whose weights are an exponential moving average of its student's."""
 
 import copy
-from typing import Generic, Self, TypeVar
+import math
+from typing import Any, Generic, Self, TypeVar
 
 import torch
 from pydantic import Field, NonNegativeInt
-from torch import nn
+from torch import Tensor, nn
 
 from harness.settings import FractionRange, TrainingSettings
 
@@ -28,14 +29,38 @@ class TeacherSettings(TrainingSettings):
         return max(0, 1 - (1 - decay) * max(1, self.ema_steps / steps))
 
 
+def cosine_decay(first: float, step: int, steps: int) -> float:
+    """BYOL's and DINO's share of the teacher that is kept: from `first` to 1 along a cosine."""
+    return 1 - (1 - first) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
 class Teacher(nn.Module, Generic[Student]):
-    def __init__(self, student: Student) -> None:
+    """`model` starts as a copy of the student, and runs in evaluation mode.
+
+    With `training_mode` it runs as its student does: with dropout, and with each batch's own BatchNorm statistics.
+    """
+
+    def __init__(self, student: Student, training_mode: bool = False) -> None:
         super().__init__()
-        self.model = copy.deepcopy(student).requires_grad_(False).eval()
+        self.model, self.training_mode = copy.deepcopy(student).requires_grad_(False), training_mode
+        self.train(student.training)
 
     def train(self, mode: bool = True) -> Self:
-        return super().train(False)
+        return super().train(mode and self.training_mode)
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        with torch.no_grad():
+            return self.model(*inputs, **options)
 
     @torch.no_grad()
     def follow(self, student: Student, decay: float) -> None:
-        torch._foreach_lerp_(list(self.model.parameters()), list(student.parameters()), 1 - decay)
+        """Averages parameters and running statistics. Other buffers, such as counters and masks, are copied."""
+        ours: list[Tensor] = list(self.model.parameters())
+        theirs: list[Tensor] = list(student.parameters())
+        for (name, own), followed in zip(self.model.named_buffers(), student.buffers(), strict=True):
+            if name.endswith(("running_mean", "running_var")):
+                ours.append(own)
+                theirs.append(followed)
+            else:
+                own.copy_(followed)
+        torch._foreach_lerp_(ours, theirs, 1 - decay)

@@ -9,6 +9,7 @@ from harness.authoring.checks import Checks
 from harness.errors import HarnessError
 from harness.execution.pairings import Pairing
 from harness.plugins.discovery import discover, find
+from harness.training.engine import Engine
 
 TUTORIAL = (Path(__file__).parents[2] / "docs/adding-a-method.md").read_text(encoding="utf-8")
 
@@ -72,6 +73,7 @@ def test_a_planted_fault_is_found(write, tmp_path, check, body, advice):
     checks = Checks(
         Pairing(plugin, find("backbone", "transformer" if check == "no_collapse" else "pointnet").load(Backbone), None),
         tmp_path,
+        Engine.choose("cpu"),
     )
     with pytest.raises(HarnessError, match=advice):
         getattr(checks, check)()

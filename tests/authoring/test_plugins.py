@@ -172,3 +172,17 @@ def test_a_lone_input_and_a_logged_number_are_taken_as_meant(write, quick, tmp_p
     write("methods/loose.py", source + "\n    def inputs(self, clouds):\n        return clouds\n")
     quick("loose")
     assert harness.curves(tmp_path / "results")["n"].tolist() == [2.5]
+
+
+def test_a_helper_that_is_asked_for_says_why_it_is_one(write, quick):
+    write("methods/losses.py", "WEIGHT = 1")
+    with pytest.raises(HarnessError, match=r"losses\.py counts as a helper, as it has no subclass of harness\.Method"):
+        quick("losses")
+
+
+def test_a_method_that_exits_fails_alone(write, quick, records):
+    write("methods/exits.py", "import sys" + METHOD.replace("return -self", "sys.exit(3)  # "))
+    write("methods/good.py", METHOD)
+    with pytest.raises(HarnessError, match="failed"):
+        quick("exits,good")
+    assert {record.job.method for record in records() if record.outcome.scores} == {"good"}

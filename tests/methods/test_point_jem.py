@@ -10,7 +10,8 @@ from scipy.spatial.transform import Rotation
 from scipy.stats import ks_2samp
 
 import harness
-from methods.point_jem import JemSettings, PointJEM, apply_box, joint_entropy_terms, make_view, upsample
+from harness.data.augment import apply_box, strl_view, upsample
+from methods.point_jem import PointJEM, joint_entropy_terms
 
 
 def terms(first, second):
@@ -103,7 +104,7 @@ def test_views_are_cropped_whatever_the_stored_size(stored):
     spheres = torch.nn.functional.normalize(torch.randn(64, stored, 3), dim=2)
 
     def off_centre(crop):
-        view = make_view(spheres, 128, JemSettings(crop=crop, cutout=0, point_dropout=0))
+        view = strl_view(spheres, 128, crop=crop, cutout=0, point_dropout=0)
         assert view.shape == (64, 128, 3)
         radii = (view - view.mean(1, keepdim=True)).norm(dim=2)
         return (radii.std(1) / radii.mean(1)).mean()
@@ -124,11 +125,11 @@ def test_made_up_points_only_replace_real_ones_that_were_cut_away(monkeypatch, c
     """Here the made-up points are copies of the first, and nothing else repeats a point."""
     monkeypatch.setattr("harness.data.augment.jitter", lambda points: points)
     monkeypatch.setattr(
-        "methods.point_jem.upsample",
+        "harness.data.augment.upsample",
         lambda points, count: torch.cat([points, points[:, :1].expand(-1, count - points.shape[1], -1)], 1),
     )
     torch.manual_seed(0)
-    views = make_view(torch.rand(64, 128, 3), 128, JemSettings(crop=crop, cutout=0, point_dropout=0))
+    views = strl_view(torch.rand(64, 128, 3), 128, crop=crop, cutout=0, point_dropout=0)
     assert least <= np.mean([1 - len(view.round(decimals=5).unique(dim=0)) / 128 for view in views]) <= most
 
 
@@ -155,7 +156,7 @@ def test_without_crop_and_cutout_the_views_are_the_released_scripts(stored):
     random = np.random.default_rng(0)
     cloud = random.normal(size=(stored, 3)) * [1, 0.5, 0.2]
     cloud[128:, 1] += 3  # the script never sees these
-    ours = make_view(torch.tensor(cloud).expand(300, -1, -1), 128, JemSettings(crop=0, cutout=0)).numpy()
+    ours = strl_view(torch.tensor(cloud).expand(300, -1, -1), 128, crop=0, cutout=0).numpy()
     theirs = [script_view(cloud, 128, random) for _ in range(300)]
     assert ks_2samp([*map(statistics, ours)], [*map(statistics, theirs)]).pvalue.min() > 1e-4
 
