@@ -9,7 +9,7 @@ from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
 import torch
-from pydantic import create_model
+from pydantic import Field, create_model
 from torch import Tensor, nn
 
 from harness.backbones.base import Backbone, BackboneSettings, shortened
@@ -83,7 +83,9 @@ def _as_written(value: Any, default: Any) -> Any:
 def adapted(encoder: Encoder, name: str, module: str, points: int | None = None) -> type[Backbone]:
     """`module` is the Python module that the class will belong to, whose code then identifies its jobs."""
     arguments = _arguments(encoder, name)
-    fields: dict[str, Any] = {key: field for key, field in arguments.items() if key != "points"}
+    fields: dict[str, Any] = {
+        key: (kind, Field(usual, validate_default=True)) for key, (kind, usual) in arguments.items() if key != "points"
+    }
     settings_class = create_model("EncoderSettings", __base__=BackboneSettings, **fields)
     points = points or arguments.get("points", (int, None))[1]
 
@@ -106,7 +108,7 @@ def adapted(encoder: Encoder, name: str, module: str, points: int | None = None)
 
         @classmethod
         def defaults(cls, preset: Preset) -> BackboneSettings:
-            return settings_class(points=points or super().defaults(preset).points).replace()
+            return settings_class(points=points or super().defaults(preset).points)
 
         @classmethod
         def recipe(cls, settings: Any, purpose: Purpose, benchmark: str | None, preset: Preset) -> Recipe:
