@@ -11,7 +11,7 @@ from harness.backbones.weights import Weights
 from harness.contracts.finetuning import Finetuning, Reading, test_logits
 from harness.contracts.protocol import Task, Trial
 from harness.data.batches import Batches
-from harness.data.dataset import Dataset
+from harness.data.dataset import UNLABELLED, Dataset
 from harness.errors import UnsupportedError
 from harness.exhibits import Cloud, Clouds, Exhibit
 from harness.training.features import extract_features
@@ -34,17 +34,17 @@ def part_table(category_parts: Sequence[Sequence[int]]) -> Tensor:
 def shape_ious(logits: Tensor, truth: Tensor, own_parts: Tensor, restricted: bool) -> Tensor:
     """Each shape's mean IoU over its category's parts. A part in neither truth nor prediction scores 1.
 
-    Point-JEPA predicts among `own_parts` (B, parts) only; PointJEM and DGCNN among all.
+    Point-JEPA predicts among `own_parts` (B, parts) only; PointJEM and DGCNN among all. Unlabelled points do not count.
     """
     predicted = (logits.masked_fill(~own_parts[:, None], -torch.inf) if restricted else logits).argmax(2)
 
     def count(parts: Tensor, weights: Tensor) -> Tensor:
         return weights.new_zeros(own_parts.shape).scatter_add_(1, parts, weights)
 
-    ones = torch.ones_like(truth, dtype=torch.float32)
-    intersection = count(truth, (predicted == truth).float())
-    union = count(truth, ones) + count(predicted, ones) - intersection
-    return (torch.where(union > 0, intersection / union, 1) * own_parts).sum(1) / own_parts.sum(1)
+    labelled = (truth != UNLABELLED).float()
+    intersection = count(predicted, (predicted == truth).float())
+    union = count(truth.clamp(min=0), labelled) + count(predicted, labelled) - intersection
+    return (torch.where(union > 0, intersection / union, 1) * own_parts).sum(1) / own_parts.sum(1) * labelled.amax(1)
 
 
 def mious(ious: np.ndarray, categories: np.ndarray, names: Sequence[str]) -> dict[str, float]:
@@ -100,6 +100,7 @@ class PartSegmentation(Finetuning):
             points, model.logits(points, categories), truth, test.labels[shapes], strict=True
         ):
             own = torch.tensor(self.dataset.category_parts[label], device=engine.device)
+            cloud, logits, parts = (each[parts != UNLABELLED] for each in (cloud, logits, parts))
             panels = {"truth": (parts[:, None] == own).byte().argmax(1), "predicted": logits[:, own].argmax(1)}
             rows.append(Cloud(points=cloud, panels=panels, label=names[label]))
         frozen = trial.weights.build()

@@ -12,8 +12,7 @@ from harness.backbones.base import Backbone, BackboneSettings
 from harness.backbones.weights import Weights, is_weights_file
 from harness.checkpoints.conversion import checked, shapes_of, translated
 from harness.checkpoints.layouts import recognise
-from harness.checkpoints.reading import check_file, is_safetensors, read_tensors
-from harness.checkpoints.refusal import RefusedError, some
+from harness.checkpoints.reading import RefusedError, check_file, is_safetensors, read_foreign, some
 from harness.differences import Difference
 from harness.errors import HarnessError
 from harness.settings import assignments
@@ -78,9 +77,9 @@ def _own(path: Path) -> Checkpoint:
 
 
 def _foreign(path: Path) -> Checkpoint:
-    tensors = read_tensors(path)
+    tensors, stored = read_foreign(path)
     translation = recognise(tensors)
-    weights, reset = checked(translated(tensors, translation), translation.their_key)
+    weights, reset = checked(translated(tensors, translation, stored), translation.their_key)
     unused = (key.removeprefix(translation.prefix) for key in tensors if not translation.our_key(key))
     left_out = tuple(dict.fromkeys(key.partition(".")[0] for key in unused))
     return Checkpoint(path, translation.layout.name, weights, left_out, tuple(reset))

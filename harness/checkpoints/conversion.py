@@ -9,9 +9,8 @@ from torch import Tensor
 
 from harness.backbones.base import Backbone, BackboneSettings
 from harness.backbones.weights import Provenance, Weights
-from harness.checkpoints.layouts import Translation
-from harness.checkpoints.reading import MOST_GIGABYTES
-from harness.checkpoints.refusal import RefusedError, some
+from harness.checkpoints.layouts import STORED_SETTINGS, UNSUPPORTED_SETTINGS, Translation
+from harness.checkpoints.reading import MOST_GIGABYTES, RefusedError, some
 from harness.plugins.discovery import find
 
 # BatchNorm's count of batches changes no result, and old files lack it.
@@ -43,7 +42,20 @@ def _agree(first: Tensor, second: Tensor) -> bool:
     return first.shape == second.shape and torch.allclose(first.float(), second.float(), 0, 0, equal_nan=True)
 
 
-def translated(tensors: dict[str, Tensor], translation: Translation) -> Weights:
+def _from_stored(stored: dict[str, Any]) -> dict[str, int]:
+    """Our settings, from those that a script stored in the file."""
+    unsupported = [
+        f"{fact['means']} ({name})"
+        for name, fact in UNSUPPORTED_SETTINGS.items()
+        if name in stored and bool(stored[name]) == fact["when"]
+    ]
+    if unsupported:
+        raise RefusedError(f"was trained with {' and '.join(unsupported)}, which the backbone here cannot reproduce")
+    values = {setting: stored.get(name) for name, setting in STORED_SETTINGS.items()}
+    return {setting: value for setting, value in values.items() if type(value) is int and value > 0}
+
+
+def translated(tensors: dict[str, Tensor], translation: Translation, stored: dict[str, Any]) -> Weights:
     """Under our keys, with the sizes that the tensors have. `checked` must follow, as their shapes are still theirs."""
     network = translation.network
     ours = {key: our_key for key in tensors if (our_key := translation.our_key(key))}
@@ -66,8 +78,13 @@ def translated(tensors: dict[str, Tensor], translation: Translation) -> Weights:
     if network.repeats:
         values[network.repeats] = translation.blocks(state)
     backbone = find("backbone", network.backbone).load(Backbone)
+    source = translation.layout.settings | _from_stored(stored)
+    if network.fixed.get("trunk") == "segmentation":  # part segmentation doubles these again
+        source |= {setting: max(1, source[setting] // 2) for setting in ("k", "points") if setting in source}
+    defaults = backbone.defaults("paper")
+    source = {setting: value for setting, value in source.items() if hasattr(defaults, setting)}
     # Not validated yet: the user's changes may be what makes them agree, as heads must with an unusual width.
-    settings = backbone.defaults("paper").model_copy(update=translation.layout.settings | network.fixed | values)
+    settings = defaults.model_copy(update=source | network.fixed | values)
     provenance = Provenance(method=translation.layout.method, labelled=translation.layout.labelled)
     return Weights(backbone, settings, state, provenance=provenance)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from harness.checkpoints.refusal import RefusedError, some
+from harness.checkpoints.reading import RefusedError, some
 
 BLOCK_NUMBER = "#"
 
@@ -55,6 +55,8 @@ class Layout(_Recognisable):
 
 _FACTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 NETWORKS = {name: Network(**facts) for name, facts in _FACTS["networks"].items()}
+STORED_SETTINGS: dict[str, str] = _FACTS["stored_settings"]
+UNSUPPORTED_SETTINGS: dict[str, dict[str, Any]] = _FACTS["unsupported_settings"]
 LAYOUTS = [Layout(**facts) for facts in _FACTS["layouts"]]
 
 

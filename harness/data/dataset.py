@@ -7,6 +7,7 @@ import numpy as np
 
 from harness.differences import Difference
 
+UNLABELLED = -1  # the part of a point that is neither trained on nor scored
 MOST_BYTES_TO_COPY = 2**29
 
 

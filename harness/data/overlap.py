@@ -21,7 +21,6 @@ from harness.data.shapes import STORED_POINTS, TO_Y_UP
 ROUNDING = 0.008  # how far float16 can move a point of a cloud that is not centred
 SAMPLING_NOISE = 3.0  # two draws of n points from one shape have moments within this over √n
 FEWEST_POINTS_OF_A_DRAW = 256  # fewer say too little about the surface that they came from
-PROBES = 1024
 TURNS = np.array(
     [np.eye(3)[list(axes)] * sign for axes in permutations(range(3)) for sign in product((1, -1), repeat=3)]
 )
@@ -52,7 +51,7 @@ def shared_shapes(first: Split, second: Split) -> list[tuple[int, int]]:
         for distance, row in _nearest_first(tree, moments):
             if is_copy(row, other, distance):
                 pairs.add((row, other))
-            elif (misses := misses + 1) == 2:
+            elif (misses := misses + 1) == 3:
                 break
     for row, other in set(_namesakes(first, second)) - pairs:
         if _coincide(_cloud(first, row), _cloud(second, other), surface_is_enough=True):
@@ -136,16 +135,22 @@ def _coincide(cloud: np.ndarray, other: np.ndarray, surface_is_enough: bool = Fa
     """Whether the smaller cloud's points are among the larger's, once it is turned, shifted and scaled to fit."""
     small, large = sorted((cloud, other), key=np.size)
     tree = _tree(large.T)
-    gaps = tree.query(large.T[:: len(large.T) // 256 + 1], [2])[0]
+    gaps = tree.query(large.T[:: len(large.T) // 64 + 1], [2])[0]
     spacing = np.median(gaps)
     is_grid = np.isclose(gaps, spacing, rtol=0.02).mean() > 0.3  # where distinct shapes have points in common
+    was_thinned = len(large.T) > 0.98 * STORED_POINTS
     for turn in _likely_turns(small, large):
-        distances = _distances_after_fit(small.T[:: len(small.T) // PROBES + 1] @ turn, tree, spacing)
+        few = small.T[:: len(small.T) // 128 + 1] @ turn
+        if np.mean(tree.query(few, distance_upper_bound=4 * spacing + 0.03)[0] < np.inf) < 0.95:
+            continue
+        distances = _distances_after_fit(
+            small.T[:: len(small.T) // 1024 + 1] @ turn if was_thinned else few, tree, spacing
+        )
         if np.mean(distances < ROUNDING) > 0.96 and np.median(distances) < spacing / 4:
             return True
         is_same_surface = len(small.T) >= FEWEST_POINTS_OF_A_DRAW and np.mean(distances < 4 * spacing) > 0.97
         # Two draws from one large scan share only some points, yet far more than chance puts so close.
-        shares_points = len(large.T) > 0.98 * STORED_POINTS and not is_grid and np.mean(distances < spacing / 20) > 0.04
+        shares_points = was_thinned and not is_grid and np.mean(distances < spacing / 20) > 0.04
         if is_same_surface and (surface_is_enough or shares_points):
             return True
     return False
@@ -166,7 +171,7 @@ def _distances_after_fit(points: np.ndarray, tree: Any, spacing: float) -> np.nd
     """From each point to its nearest in the tree, after fitting a shift and a scale to ever closer pairs."""
     for step, reach in enumerate(spacing * np.geomspace(8, 0.03, 12)):
         distances, nearest = tree.query(points)
-        if distances.max() < ROUNDING / 8 or (step >= 2 and np.median(distances) > 1.5 * spacing):
+        if distances.max() < ROUNDING / 8 or (step >= 2 and np.median(distances) > 1.2 * spacing):
             break
         targets = tree.data[nearest]
         for _ in range(4):

@@ -82,6 +82,14 @@ def _arranged(folder: Path, files: list[str]) -> Arrangement:
     return found
 
 
+def _has_parts(shape: Shape | Problem) -> bool:
+    """One class leaves nothing to learn from labels, unless its points have them."""
+    census = PartCensus()
+    if isinstance(shape, Shape):
+        census.add(shape)
+    return census.verdict()[0]
+
+
 def _read_folder(folder: Path, files: list[str], up_axis: str | None, columns: str | None) -> Contents:
     found, read = _arranged(folder, files), partial(_read_shape, up_axis=up_axis or "y", columns=columns)
     members = found.members
@@ -89,11 +97,8 @@ def _read_folder(folder: Path, files: list[str], up_axis: str | None, columns: s
         raise (
             refuse(str(folder), found.problems) if found.problems else HarnessError(f"{folder} has no training shapes.")
         )
-    census = PartCensus()  # one class leaves nothing to learn from labels, unless its points have them
-    if isinstance(first := attempt("", 0, read, folder / members["train"][0][0]), Shape):
-        census.add(first)
-    is_task = len({name for group in members.values() for _, name in group}) > 1
-    if is_task or (census.verdict()[0] and (found.splits or members["train"][0][1])):
+    first, classes = folder / members["train"][0][0], {name for group in members.values() for _, name in group}
+    if len(classes) > 1 or ((found.splits or any(classes)) and _has_parts(attempt("", 0, read, first))):
         members = with_test_set(found).members
         labels: dict[str, int | None] = {
             name: i for i, name in enumerate(sorted({name for _, name in members["train"]}))

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from harness.data.dataset import Dataset, Split
+from harness.data.dataset import UNLABELLED, Dataset, Split
 from harness.data.overlap import shared_shapes, without
-from harness.data.shapes import UNLABELLED, Contents, Problem, Shape, printable, refuse, some
+from harness.data.shapes import Contents, Problem, Shape, printable, refuse, some
 from harness.differences import Difference
 from harness.errors import HarnessError
 from harness.progress import progress
@@ -33,7 +33,7 @@ class PartCensus:
         self.named = False
 
     def add(self, shape: Shape) -> None:
-        if shape.parts is None or shape.label is None:
+        if shape.parts is None or shape.label is None or (shape.parts == UNLABELLED).all():
             self.without.append(shape.name)
             return
         self.guessed |= shape.parts_guessed
@@ -49,8 +49,6 @@ class PartCensus:
             reason = f"{len(self.without):,} of the shapes have none, such as {self.without[0]}"
         elif most > limit:
             reason = f"a class has over {limit} parts"
-        elif not all(self.values.values()):
-            reason = "a class has no labelled point"
         elif most < 2:
             reason = "no class has two parts"
         else:

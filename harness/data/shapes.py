@@ -16,7 +16,6 @@ from harness.errors import HarnessError, unknown
 MAX_POINTS = 50_000_000
 MAX_FILE_BYTES = 2 * 2**30
 STORED_POINTS = 8192
-UNLABELLED = -1  # the part of a point that is neither trained on nor scored
 MOST_PROBLEMS_NAMED = 10
 
 # Proper rotations, as matrices that multiply rows from the right, which turn the named axis to +y.
@@ -177,10 +176,10 @@ def are_whole(values: np.ndarray) -> bool:
 
 def _check_scale(points: np.ndarray) -> None:
     """Refuses a value such as -9999 that stands for no data. It would shrink the real points to a dot."""
-    axes = np.array(points.T, np.float64, order="C")
-    ends = np.stack([axes.min(axis=1), axes.max(axis=1)])
+    axes = np.array(points[:: len(points) // 2**16 + 1].T, np.float64, order="C")  # enough for the others' extent
+    ends = np.array([[end(axis) for axis in points.T] for end in (np.min, np.max)], np.float64)
     inner = axes.compress(((axes > ends[0, :, None]) & (axes < ends[1, :, None])).all(axis=0), axis=1)
-    if len(inner.T) < max(10, len(points) / 20):
+    if len(inner.T) < max(10, len(axes.T) / 20):
         return
     extent = np.ptp(inner, axis=1).max()
     for side, axis in np.argwhere(np.abs(ends - inner[:, 0]) > extent * 1.001):

@@ -46,7 +46,10 @@ def for_validation(dataset: Dataset) -> Dataset:
         names = range(len(train)) if train.names is None else train.names
         rows = np.flatnonzero(held_out(list(map(str, train.labels)), list(map(str, names)), FEW_SHOT_QUERIES))
         scored, dataset = train.subset(rows), without(dataset, rows)
-    dataset = without(dataset, [row for row, _ in shared_shapes(dataset.train, scored)])
+    if dataset.validation and train.names is not None and scored.names is not None:
+        dataset = without(dataset, np.flatnonzero(np.isin(train.names, scored.names)))  # readers drop other copies
+    else:
+        dataset = without(dataset, [row for row, _ in shared_shapes(dataset.train, scored)])
     if not len(scored) or not len(dataset.train):
         raise UnsupportedError(
             f"{dataset.name} has too few distinct training shapes to hold any out for validation. "

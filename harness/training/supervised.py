@@ -9,6 +9,7 @@ from torch import Tensor
 from harness.backbones.base import Backbone
 from harness.backbones.recipes import Recipe
 from harness.data.batches import Batch
+from harness.data.dataset import UNLABELLED
 from harness.geometry import gather
 from harness.precision import at_least_float32
 from harness.training.loop import Objective
@@ -37,7 +38,14 @@ class Supervised(Objective):
         classes, smoothing = logits.shape[-1], self.recipe.smoothing
         if self.recipe.smooth_other_classes:
             smoothing *= classes / (classes - 1)
-        return F.cross_entropy(logits.flatten(0, -2), targets.flatten(), label_smoothing=smoothing)
+        loss = F.cross_entropy(
+            logits.flatten(0, -2),
+            targets.flatten(),
+            ignore_index=UNLABELLED,
+            reduction="sum",
+            label_smoothing=smoothing,
+        )
+        return loss / (targets != UNLABELLED).sum().clamp(min=1)
 
 
 class Classification(Supervised):

@@ -26,7 +26,7 @@ train = load_dataset(sys.argv[1], None).train
 seconds = time.process_time() - started
 peak = re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]
 if sys.argv[2] == "again":
-    batches = np.array_split(np.random.default_rng(0).permutation(len(train)), len(train) // 64)
+    batches = np.array_split(np.random.default_rng(0).permutation(len(train)), len(train) // 64 + 1)
     assert all(train.points[batch].any() for batch in batches)
 print(len(train), seconds, int(peak) / 1024)
 """
@@ -106,3 +106,13 @@ def test_growth_to_the_size_of_shapenet55(benchmark, tmp_path):
     (tmp_path / "train.txt").write_text("\n".join(names[:41_952]))
     (tmp_path / "test.txt").write_text("\n".join(names[41_952:]))
     assert measure_loads(benchmark, tmp_path) == 41_952
+
+
+@needs_linux
+@pytest.mark.slow
+def test_text_ply_of_five_million_points(benchmark, tmp_path):
+    rows = "".join(f"{x:.6f} {y:.6f} {z:.6f} 200 100 50\n" for x, y, z in builders.cloud(points=100_000))
+    properties = [*(f"float {axis}" for axis in "xyz"), *(f"uchar {colour}" for colour in ("red", "green", "blue"))]
+    header = ["ply", "format ascii 1.0", "element vertex 5000000", *(f"property {each}" for each in properties)]
+    (tmp_path / "scan.ply").write_text("\n".join([*header, "end_header", rows * 50]))
+    assert measure_loads(benchmark, tmp_path) == 1

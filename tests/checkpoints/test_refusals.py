@@ -1,7 +1,6 @@
 import pickle
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -89,7 +88,7 @@ def test_other_networks_are_refused_with_the_reason(tmp_path, keys, words):
         ([1, 2], "holds a list"),
         ({"net": {"a": torch.ones(1)}}, "Its entries: net"),
         (torch.nn.Linear(2, 2), "Python object (torch.nn.modules.linear.Linear)"),
-        ({"scores": np.array([None])}, "Python object"),
+        ({"model": torch.nn.Linear(2, 2)}, "Python object (torch.nn.modules.linear.Linear)"),
     ],
 )
 def test_other_contents_are_refused(tmp_path, contents, words):
@@ -97,16 +96,17 @@ def test_other_contents_are_refused(tmp_path, contents, words):
 
 
 @pytest.mark.parametrize("form", ["zip", "legacy", "pickle"])
-def test_code_in_a_file_never_runs(tmp_path, state, form):
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_code_in_a_file_never_runs(tmp_path, state, form, protocol):
     class Payload:
         def __reduce__(self):
             return Path.touch, (tmp_path / "ran",)
 
     path, contents = tmp_path / "x.pth", {"extra": Payload(), "state_dict": state}
     if form == "pickle":
-        path.write_bytes(pickle.dumps(contents, 2))
+        path.write_bytes(pickle.dumps(contents, protocol))
     else:
-        saved(path, contents, _use_new_zipfile_serialization=form == "zip")
+        saved(path, contents, pickle_protocol=protocol, _use_new_zipfile_serialization=form == "zip")
     assert "could run code" in refusal(path)
     assert not (tmp_path / "ran").exists()
 

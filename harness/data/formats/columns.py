@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from harness.data.shapes import UNLABELLED, Shape, are_whole
+from harness.data.dataset import UNLABELLED
+from harness.data.shapes import Shape, are_whole
 from harness.errors import HarnessError
 
 VERTICAL = ("elevation", "elev", "height", "altitude", "alt")
