@@ -47,7 +47,9 @@ def strl(encoder, online="online_network."):
     projector = layers("projector.0", "projector.1", "projector.3")
     target = {key: tensor * 2 for key, tensor in encoder.items()} | projector
     own = encoder | projector | layers("predictor.0", "predictor.1", "predictor.3")
-    return lightning(prefixed(online, own) | prefixed("target_network.", target))
+    return lightning(prefixed(online, own) | prefixed("target_network.", target)) | {
+        "hparams": {"k": 20, "num_points": 1024}
+    }
 
 
 def point_mae_segmenter(pretrained):

@@ -40,7 +40,7 @@ def test_a_fine_tuned_classifier_that_kept_its_projector_saw_labels(tmp_path):
 def test_strl_has_its_own_neighbours_and_points(tmp_path):
     found = load_backbone(FOLDER / "strl_training.ckpt").settings
     assert (found.k, found.points) == (40, 2048)
-    halved = load_backbone(saved(tmp_path / "x.ckpt", strl(tiny("dgcnn-segmentation")[1]))).settings
+    halved = load_backbone(saved(tmp_path / "x.ckpt", strl(tiny("dgcnn-segmentation")[1]) | {"hparams": {}})).settings
     assert (halved.k, halved.points) == (20, 1024)  # part segmentation doubles them
 
 

@@ -101,11 +101,7 @@ def test_a_transformer_segmenter_loses_only_its_head(tmp_path):
 )
 @pytest.mark.parametrize("legacy", [False, True], ids=["zip", "legacy"])
 def test_convolutional_networks_give_the_recorded_features(tmp_path, name, wrap, layout, labelled, legacy):
-    backbone = (
-        loaded(tmp_path, wrap(official(name)), layout, labelled, legacy)
-        .weights({"k": 20} if "dgcnn" in name else {})
-        .build()
-    )
+    backbone = loaded(tmp_path, wrap(official(name)), layout, labelled, legacy).weights({}).build()
     case = Case(name, prefix="small_" if "dgcnn" in name else "")
     with torch.no_grad():
         case.check("eval_features", backbone.double().eval()(case["points"]))
