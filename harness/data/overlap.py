@@ -37,19 +37,11 @@ def shared_shapes(first: Split, second: Split) -> list[tuple[int, int]]:
     if not len(first) or not len(second):
         return []
     (first_moments, first_sizes), (second_moments, second_sizes) = _summaries(first), _summaries(second)
-    tree = _tree(first_moments)
-
-    def is_copy(row: int, other: int, distance: float) -> bool:
-        fewer, more = sorted((first_sizes[row], second_sizes[other]))
-        may_be_thinned = fewer >= FEWEST_POINTS_OF_A_DRAW and (more > 1.02 * fewer or more > 0.98 * STORED_POINTS)
-        limit = SAMPLING_NOISE / np.sqrt(fewer) if may_be_thinned else ROUNDING + 4 / max(fewer, 64)
-        return distance < limit and _coincide(_cloud(first, row), _cloud(second, other))
-
-    pairs = set()
-    for other, moments in enumerate(second_moments):
+    tree, sizes, pairs = _tree(first_moments), np.unique(first_sizes), set()
+    for other, (moments, size) in enumerate(zip(second_moments, second_sizes, strict=True)):
         misses = 0
-        for distance, row in _nearest_first(tree, moments):
-            if is_copy(row, other, distance):
+        for distance, row in _nearest_first(tree, moments, _tolerance(sizes, size).max()):
+            if distance < _tolerance(first_sizes[row], size) and _coincide(_cloud(first, row), _cloud(second, other)):
                 pairs.add((row, other))
             elif (misses := misses + 1) == 3:
                 break
@@ -102,10 +94,20 @@ def _summaries(split: Split) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(np.abs(moments).reshape(-1, 3, 9)).reshape(-1, 27), sizes
 
 
-def _nearest_first(tree: Any, moments: np.ndarray) -> Iterator[tuple[float, int]]:
+def _tolerance(sizes: np.ndarray, size: int) -> np.ndarray:
+    """How far the moments of a copy can be off, given its count of points."""
+    fewer, more = np.minimum(sizes, size), np.maximum(sizes, size)
+    may_be_thinned = (fewer >= FEWEST_POINTS_OF_A_DRAW) & ((more > 1.02 * fewer) | (more > 0.98 * STORED_POINTS))
+    few_points_apart = (more > fewer) * 4 / np.maximum(fewer, 128)
+    return np.where(may_be_thinned, SAMPLING_NOISE / np.sqrt(fewer), ROUNDING + few_points_apart)
+
+
+def _nearest_first(tree: Any, moments: np.ndarray, within: float) -> Iterator[tuple[float, int]]:
     seen: set[int] = set()
-    while len(seen) < tree.n:
-        for distance, row in zip(*tree.query(moments, range(1, min(4 * len(seen) + 2, tree.n) + 1)), strict=True):
+    while True:
+        for distance, row in zip(*tree.query(moments, 4 * len(seen) + 3, distance_upper_bound=within), strict=True):
+            if distance == np.inf:
+                return
             if row not in seen:
                 seen.add(row)
                 yield distance, int(row)
