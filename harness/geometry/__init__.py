@@ -1,7 +1,5 @@
 """Sampling, neighbours and token order for batches of clouds, (B, N, channels), on any device."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,7 +7,6 @@ from torch import Tensor
 from harness.errors import HarnessError
 from harness.geometry import operators
 from harness.geometry.plain import flat_index, gather
-from harness.kernels import runs_on_cpu_kernels
 from harness.precision import at_least_float32, full_precision
 
 __all__ = [
@@ -55,25 +52,9 @@ def greedy_path(points: Tensor, from_first: bool = False) -> Tensor:
     return operators.greedy_path(points, torch.zeros_like(start) if from_first else start)
 
 
-class _LeanGather(torch.autograd.Function):
-    """`gather`, which in torch keeps its input and eight bytes an index for the backward pass."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, index: Tensor) -> Tensor:
-        if ctx.needs_input_grad[0]:
-            ctx.shape = values.shape
-            ctx.save_for_backward(index.short() if values.shape[1] <= 2**15 else index)
-        return values.gather(1, index)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient.new_zeros(ctx.shape).scatter_add_(1, ctx.saved_tensors[0].long(), gradient), None
-
-
 def neighbour_max(values: Tensor, neighbours: Tensor) -> Tensor:
     """Each channel's maximum over a point's neighbours: (B, N, C) and (B, Q, k) give (B, Q, C)."""
-    winners = operators.neighbour_argmax(values.detach(), neighbours)
-    return _LeanGather.apply(values, winners) if runs_on_cpu_kernels(values) else values.gather(1, winners)
+    return values.gather(1, operators.neighbour_argmax(values.detach(), neighbours))
 
 
 def neighbour_sum(values: Tensor, neighbours: Tensor, weights: Tensor | None = None) -> Tensor:

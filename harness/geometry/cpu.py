@@ -1,111 +1,90 @@
-"""Numba kernels for the geometry that is sequential or bound by selection.
+"""Numba kernels for the geometry that is sequential or bound by selection."""
 
-Running extremes use `np.minimum` and `np.maximum`: a conditional becomes a masked store, five times slower on AMD.
-"""
+from typing import Any
 
 import numpy as np
 import torch
 from numba import njit, prange
 from torch import Tensor
 
-from harness.kernels import CHUNK_ELEMENTS, LEAST_FOR_ONEDNN, helper, kernel, product, widen
+from harness.kernels import CHUNK_ELEMENTS, helper, kernel
+from harness.products import product
+from harness.vectors import LANES, bits, count_bits, full, largest, load, lowest_bit, store, where
 
-FARTHEST_BLOCK = 256
 QUERY_TILE = 64
 
 
-@helper
-def _squared_distance(x: np.ndarray, y: np.ndarray, z: np.ndarray, i: int, to: tuple[float, float, float]) -> float:
-    dx, dy, dz = x[i] - to[0], y[i] - to[1], z[i] - to[2]
+@njit(inline="always")
+def _squared_distances(axes: np.ndarray, cloud: int, j: int, x: float, y: float, z: float) -> Any:
+    dx, dy, dz = load(axes, (cloud, 0, j)) - x, load(axes, (cloud, 1, j)) - y, load(axes, (cloud, 2, j)) - z
     return dx * dx + dy * dy + dz * dz
 
 
-@helper
-def _sample_farthest(axes: np.ndarray, nearest: np.ndarray, nearest_bits: np.ndarray, chosen: np.ndarray) -> None:
-    for step in range(1, len(chosen)):
-        last = chosen[step - 1]
-        newest = (axes[0, last], axes[1, last], axes[2, last])
-        largest, largest_block = 0, 0
-        for first in range(0, len(nearest), FARTHEST_BLOCK):
-            block = slice(first, first + FARTHEST_BLOCK)
-            x, y, z, distances, bits = (
-                axes[0, block],
-                axes[1, block],
-                axes[2, block],
-                nearest[block],
-                nearest_bits[block],
-            )
-            for i in range(len(distances)):
-                distances[i] = np.minimum(distances[i], _squared_distance(x, y, z, i, newest))
-            # Non-negative floats order as their bits do, and only an integer maximum is vectorised.
-            block_largest = bits[0]
-            for i in range(len(bits)):
-                block_largest = max(block_largest, bits[i])
-            if first == 0 or block_largest > largest:  # the bits of a NaN can be negative
-                largest, largest_block = block_largest, first
-        farthest = largest_block
-        while nearest_bits[farthest] != largest:
-            farthest += 1
-        chosen[step] = farthest
-
-
 @kernel
-def _farthest_points(axes: np.ndarray, nearest: np.ndarray, nearest_bits: np.ndarray, chosen: np.ndarray) -> None:
+def _farthest_points(axes: np.ndarray, nearest: np.ndarray, chosen: np.ndarray) -> None:
     for cloud in prange(len(axes)):
-        _sample_farthest(axes[cloud], nearest[cloud], nearest_bits[cloud], chosen[cloud])
+        for step in range(1, chosen.shape[1]):
+            last = chosen[cloud, step - 1]
+            x, y, z = axes[cloud, 0, last], axes[cloud, 1, last], axes[cloud, 2, last]
+            top, place = full(axes, -1), full(axes, 0)
+            for j in range(0, axes.shape[2], LANES):
+                old, new = load(nearest, (cloud, j)), _squared_distances(axes, cloud, j, x, y, z)
+                new = where(old > new, new, old)
+                store(nearest, (cloud, j), new)
+                top, place = where(new > top, new, top), where(new > top, j, place)
+            place = where(top == largest(top), 0 - place, -np.inf)  # of equals, the first
+            chosen[cloud, step] = lowest_bit(bits(place == largest(place))) - np.int64(largest(place))
 
 
 def farthest_points(points: Tensor, count: int, start: Tensor) -> Tensor:
-    nearest = points.new_full(points.shape[:2], torch.inf)
     chosen = start[:, None].repeat(1, count)
-    _farthest_points(points.mT, nearest, nearest.view(torch.int32 if points.itemsize == 4 else torch.int64), chosen)
+    _farthest_points(points.mT, points.new_full(points.shape[:2], torch.inf), chosen)
     return chosen
 
 
 @helper
-def _kth_smallest(values: np.ndarray, k: int) -> float:
-    """Quickselect that counts instead of moving elements, so that its inner loop is vectorised."""
+def _kth_smallest(values: np.ndarray, size: int, k: int) -> float:
+    """Quickselect that counts instead of moving elements. NaNs follow the first `size` values."""
     too_small, enough = -np.inf, np.inf
-    for pivot in values:
-        if (too_small < pivot) & (pivot < enough):
-            count = np.int32(0)
-            for i in range(len(values)):
-                count = np.int32(count + (values[i] <= pivot))
-            if count == k:
-                return pivot
-            if count > k:
-                enough = pivot
-            else:
-                too_small = pivot
-    return enough
+    while True:
+        undecided, first = 0, -LANES
+        while not undecided:
+            first += LANES
+            if first >= size:
+                return enough
+            undecided = bits(load(values, (first,)) > too_small) & bits(enough > load(values, (first,)))
+        pivot, count = values[first + lowest_bit(undecided)], 0
+        for j in range(0, size, LANES):
+            count += count_bits(bits(pivot >= load(values, (j,))))
+        if count == k:
+            return pivot
+        too_small, enough = too_small if count > k else pivot, pivot if count > k else enough
 
 
 @helper
-def _select_smallest(
-    row: np.ndarray, lanes: np.ndarray, values: np.ndarray, columns: np.ndarray, out: np.ndarray
-) -> None:
-    """Deals the row into lanes. The k-th least lane minimum bounds the answer and leaves about k candidates."""
-    k, width = len(out), len(lanes)
-    for lane in range(width):
-        lanes[lane] = row[lane]
-    for first in range(width, len(row), width):
-        dealt = row[first : first + width]
-        for lane in range(len(dealt)):
-            lanes[lane] = np.minimum(lanes[lane], dealt[lane])
-    bound = _kth_smallest(lanes, k)
-    live = 0
-    for lane in range(width):
-        columns[len(row) + live] = lane
-        live += lanes[lane] <= bound
-    found = np.uint64(0)
-    for lane in columns[len(row) : len(row) + live]:
-        column = np.uint64(lane)
-        while column < len(row):
-            values[found], columns[found] = row[column], column
-            found += np.uint64(row[column] <= bound)
-            column += np.uint64(width)
-    bound = _kth_smallest(values[:found], k)
-    taken = 0
+def _select_smallest(row: np.ndarray, values: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    """Deals the row into piles. The k-th least of their minima bounds the answer and leaves about k candidates."""
+    k = len(out)
+    piles = min(len(row), LANES * (k // 12 + 1))  # about three for each neighbour
+    for pile in range(0, piles, LANES):
+        least = full(row, np.inf)
+        for j in range(pile, len(row), piles):
+            least = where(least > load(row, (j,)), load(row, (j,)), least)
+        store(values, (pile,), least)
+    bound, found = _kth_smallest(values, piles, k), 0
+    for j in range(0, len(row), 2 * LANES):
+        within = bits(bound >= load(row, (j,))) | bits(bound >= load(row, (j + LANES,))) << LANES
+        end = found + count_bits(within)
+        while True:
+            for i in range(4):  # four at a time, needed or not: a test after each would be mispredicted
+                columns[np.uint64(found + i)], within = j + lowest_bit(within), within & within - 1
+            found = min(found + 4, end)
+            if found == end:
+                break
+    for i in range(found):
+        values[i] = row[np.uint64(columns[i])]
+    store(values, (found,), full(row, np.nan))
+    bound, taken = _kth_smallest(values, found, k), 0
     for i in range(found):
         out[taken] = columns[i]
         taken = min(k - 1, taken + (values[i] < bound))  # only infinities could pass k - 1
@@ -116,41 +95,40 @@ def _select_smallest(
 
 
 @njit
-def _selection_buffers(like: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    size = len(like)
-    width = min(size, 32 * (k // 12 + 1))  # about three lanes for each neighbour, in whole vectors
-    return np.empty(width, like.dtype), np.empty(size, like.dtype), np.empty(size + width, np.int64)
+def _selection_buffers(like: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row is padded to whole pairs of vectors with NaNs, which no comparison picks."""
+    size = -(-like.shape[2] // (2 * LANES)) * 2 * LANES
+    return np.full(size, np.nan, like.dtype), np.empty(size + LANES, like.dtype), np.empty(size + 4, np.int64)
 
 
 @kernel
 def _knn_3d(queries: np.ndarray, axes: np.ndarray, out: np.ndarray) -> None:
-    clouds, count, k = out.shape
+    clouds, count, _ = out.shape
     tiles = (count + QUERY_TILE - 1) // QUERY_TILE
     for task in prange(clouds * tiles):
         cloud, first = np.int64(task) // tiles, np.int64(task) % tiles * QUERY_TILE
-        x, y, z = axes[cloud, 0], axes[cloud, 1], axes[cloud, 2]
-        row = np.empty(len(x), axes.dtype)
-        lanes, values, columns = _selection_buffers(row, k)
+        row, values, columns = _selection_buffers(axes)
+        filled = row[: axes.shape[2]]
         for q in range(first, min(first + QUERY_TILE, count)):
-            query = (queries[cloud, q, 0], queries[cloud, q, 1], queries[cloud, q, 2])
-            for i in range(len(row)):
-                row[i] = _squared_distance(x, y, z, i, query)
-            _select_smallest(row, lanes, values, columns, out[cloud, q])
+            x, y, z = queries[cloud, q, 0], queries[cloud, q, 1], queries[cloud, q, 2]
+            for j in range(0, len(filled), LANES):
+                store(filled, (j,), _squared_distances(axes, cloud, j, x, y, z))
+            _select_smallest(row, values, columns, out[cloud, q])
 
 
 @kernel
 def _knn_from_products(products: np.ndarray, half_norms: np.ndarray, out: np.ndarray) -> None:
     """|q − p|² ranks the points p as |p|²/2 − q·p does."""
-    clouds, count, k = out.shape
+    clouds, count, _ = out.shape
     tiles = (count + QUERY_TILE - 1) // QUERY_TILE
     for task in prange(clouds * tiles):
         cloud, first = np.int64(task) // tiles, np.int64(task) % tiles * QUERY_TILE
-        row = np.empty(products.shape[2], products.dtype)
-        lanes, values, columns = _selection_buffers(row, k)
+        row, values, columns = _selection_buffers(products)
+        filled = row[: products.shape[2]]
         for q in range(first, min(first + QUERY_TILE, count)):
-            for i in range(len(row)):
-                row[i] = half_norms[cloud, i] - products[cloud, q, i]
-            _select_smallest(row, lanes, values, columns, out[cloud, q])
+            for j in range(0, len(filled), LANES):
+                store(filled, (j,), load(half_norms, (cloud, j)) - load(products, (cloud, q, j)))
+            _select_smallest(row, values, columns, out[cloud, q])
 
 
 def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
@@ -161,13 +139,12 @@ def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
         return out
     half_norms = points.square().sum(-1) / 2
     rows = max(1, CHUNK_ELEMENTS // size)
-    together = max(1, rows // count) if count * size * channels < LEAST_FOR_ONEDNN else 1
-    for cloud in range(0, clouds, together):  # whole clouds or part of one, so that each piece of `out` is contiguous
+    together = max(1, rows // count)  # whole clouds or part of one, so that each piece of `out` is contiguous
+    for cloud in range(0, clouds, together):
         some = slice(cloud, cloud + together)
         for first in range(0, count, rows):
             tile = (some, slice(first, first + rows))
-            products = queries[tile] @ points[some].mT if together > 1 else product(queries[tile], points[cloud])
-            _knn_from_products(products, half_norms[some], out[tile])
+            _knn_from_products(product(queries[tile], points[some]), half_norms[some], out[tile])
     return out
 
 
@@ -184,7 +161,7 @@ def _greedy_path(axes: np.ndarray, order: np.ndarray) -> None:
             visited[last] = True
             least, nearest = np.inf, last
             for i in range(size):
-                distance = _squared_distance(x, y, z, i, (x[last], y[last], z[last]))
+                distance = (x[i] - x[last]) ** 2 + (y[i] - y[last]) ** 2 + (z[i] - z[last]) ** 2
                 if distance < least and not visited[i]:
                     least, nearest = distance, i
             order[cloud, step] = nearest
@@ -196,28 +173,17 @@ def greedy_path(points: Tensor, start: Tensor) -> Tensor:
     return order
 
 
-@helper
-def keep_larger(row: np.ndarray, position: int, best: np.ndarray, winners: np.ndarray) -> None:
-    """One step of a running maximum per channel, at rising positions. A NaN stays, so that divergence shows."""
-    for channel in range(len(row)):
-        value, old = widen(row[channel]), best[channel]
-        winners[channel] = max(winners[channel], np.int32(np.int32(position) * np.int32(value > old)))
-        best[channel] = np.maximum(old, value)
-
-
 @kernel
 def _neighbour_argmax(values: np.ndarray, neighbours: np.ndarray, out: np.ndarray) -> None:
     clouds, count, channels = out.shape
     for cloud in prange(clouds):
-        best, winners = np.empty(channels, values.dtype), np.empty(channels, np.int32)
         for point in range(count):
-            around = neighbours[cloud, point]
-            for channel in range(channels):
-                best[channel], winners[channel] = -np.inf, 0
-            for position in range(len(around)):
-                keep_larger(values[cloud, around[position]], position, best, winners)
-            for channel in range(channels):
-                out[cloud, point, channel] = around[np.uint32(winners[channel])]
+            for j in range(0, channels, LANES):
+                top, winner = full(values, -np.inf), full(out, neighbours[cloud, point, 0])
+                for neighbour in neighbours[cloud, point]:
+                    value = load(values, (cloud, neighbour, j))
+                    top, winner = where(value > top, value, top), where(value > top, neighbour, winner)
+                store(out, (cloud, point, j), winner)
 
 
 def neighbour_argmax(values: Tensor, neighbours: Tensor) -> Tensor:

@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from harness import products
 from harness.kernels import runs_on_cpu_kernels
+from harness.layers.attention_kernels import Attention, Gelu
 from harness.layers.dropout import Dropout
 from harness.layers.linear import Linear, redoable
-from harness.precision import at_least_float32, full_precision
 
 Rows = Tensor | slice | None
 
@@ -48,25 +49,29 @@ class Block(nn.Module):
         self.fc1, self.fc2 = Linear(width, 4 * width), Linear(4 * width, width)
         self.dropout, self.attention_dropout = Dropout(dropout), Dropout(attention_dropout)
 
+    def mix(self, qkv: Tensor, rows: Rows) -> Tensor:
+        """Attention: (B, tokens, 3, heads, width) to (B, rows, heads · width)."""
+        rate = self.attention_dropout.p if self.training else 0.0
+        if runs_on_cpu_kernels(qkv) and products.USES_TILES and qkv.dtype != torch.float64:
+            asking = torch.arange(qkv.shape[1])[slice(None) if rows is None else rows]
+            mask = torch.ones(len(qkv) if rate else 0, self.heads, qkv.shape[1], len(asking), dtype=torch.float32)
+            return Attention.apply(qkv, asking, self.attention_dropout(mask)).flatten(2)
+        q, k, v = (t.transpose(1, 2) for t in qkv.unbind(2))
+        q = q[:, :, rows] if isinstance(rows, (Tensor, slice)) else q
+        if rate and runs_on_cpu_kernels(qkv):  # the CPU's fused attention has no dropout
+            mixed = self.attention_dropout((q * q.shape[-1] ** -0.5 @ k.mT).softmax(-1)) @ v
+        else:
+            mixed = F.scaled_dot_product_attention(q, k, v, dropout_p=rate)
+        return mixed.transpose(1, 2).flatten(2)
+
     def attend(self, x: Tensor, rows: Rows) -> Tensor:
         qkv = self.qkv(redoable(self.norm1(x), self.norm1, x))
-        q, k, v = (t.transpose(1, 2) for t in qkv.unflatten(2, (3, self.heads, -1)).unbind(2))
-        q = q[:, :, rows] if isinstance(rows, (Tensor, slice)) else q
-        rate = self.attention_dropout.p if self.training else 0.0
-        if not runs_on_cpu_kernels(x):
-            mixed = F.scaled_dot_product_attention(q, k, v, dropout_p=rate)
-        else:
-            with full_precision(x):  # products this small are slower in bfloat16
-                q, k, v = map(at_least_float32, (q, k, v))
-                if rate:  # the CPU's fused attention has no dropout
-                    mixed = self.attention_dropout((q * q.shape[-1] ** -0.5 @ k.mT).softmax(-1)) @ v
-                else:
-                    mixed = F.scaled_dot_product_attention(q, k, v)
-        return self.dropout(self.proj(mixed.transpose(1, 2).flatten(2)))
+        return self.dropout(self.proj(self.mix(qkv.unflatten(2, (3, self.heads, -1)), rows)))
 
     def mlp(self, x: Tensor) -> Tensor:
         hidden = self.fc1(redoable(self.norm2(x), self.norm2, x))
-        return self.dropout(self.fc2(self.dropout(redoable(F.gelu(hidden), F.gelu, hidden))))
+        gelu = Gelu.apply if runs_on_cpu_kernels(x) and x.dtype != torch.float64 else F.gelu
+        return self.dropout(self.fc2(self.dropout(redoable(gelu(hidden), gelu, hidden))))
 
     def add_branch(self, stream: Tensor, branch: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         """stream + branch(*inputs), under drop path. The CPU does not compute the dropped clouds."""

@@ -9,10 +9,12 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor, nn
 
-from harness.kernels import kernel, narrow, per_chunk, product, runs_on_cpu_kernels, widen
-from harness.layers.linear import outer_sum, redoable
+from harness.kernels import kernel, per_chunk, runs_on_cpu_kernels
+from harness.layers.linear import redoable
 from harness.precision import at_least_float32, full_precision
+from harness.products import outer_sum, product
 from harness.ranks import shares, whole_batch
+from harness.vectors import LANES, add, load, store, where
 
 # Kernels add up this many rows at a time, which bounds the rounding and is the same on any number of threads.
 BLOCK = 256
@@ -24,22 +26,21 @@ class _Covariance(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
         ctx.on_cpu = runs_on_cpu_kernels(rows)
-        if ctx.on_cpu:
-            chunks = rows.split(per_chunk(4 * rows.shape[1]))
-            mean = _column_moments(rows)[0]
-            covariance = torch.stack([outer_sum(centred := chunk - mean, centred) for chunk in chunks]).sum(0)
-        else:
-            mean = rows.mean(0)
-            covariance = (centred := rows - mean).T @ centred
+        mean = column_moments(rows)[0] if ctx.on_cpu else rows.mean(0)
         ctx.save_for_backward(rows, mean)
-        return mean, covariance / len(rows)
+        if not ctx.on_cpu:
+            return mean, (centred := rows - mean).T @ centred / len(rows)
+        if rows.dtype == torch.bfloat16:  # float32 holds its products exactly, and centring would round them
+            return mean, outer_sum(rows) / len(rows) - mean.outer(mean)
+        chunks = rows.split(per_chunk(2 * len(mean)))
+        return mean, torch.stack([outer_sum(chunk - mean) for chunk in chunks]).sum(0) / len(rows)
 
     @staticmethod
     def backward(ctx: Any, mean_gradient: Tensor, covariance_gradient: Tensor) -> Tensor:
         rows, mean = ctx.saved_tensors
         with full_precision(rows):
             symmetric = ((covariance_gradient + covariance_gradient.T) / len(rows)).to(rows.dtype)
-            constant = (mean_gradient / len(rows) - mean @ symmetric.to(mean.dtype)).to(rows.dtype)
+            constant = mean_gradient / len(rows) - mean @ symmetric.to(mean.dtype)
             return (product if ctx.on_cpu else F.linear)(rows, symmetric.T, constant)
 
 
@@ -71,31 +72,26 @@ def fold(norm: nn.BatchNorm1d, count: int, moments: Callable[[], tuple[Tensor, T
 def _sum_columns(z: np.ndarray, totals: np.ndarray) -> None:
     """Each block's sums of z − z₀ and of its squares. Measured from the first row, little is lost to cancellation."""
     for block in prange(len(totals)):
-        sums, squares, first = totals[block, 0], totals[block, 1], z[0]
         for row in range(block * BLOCK, min(len(z), (block + 1) * BLOCK)):
-            source = z[row]
-            for channel in range(len(source)):
-                value = widen(source[channel]) - widen(first[channel])
-                sums[channel] += value
-                squares[channel] += value * value
+            for j in range(0, z.shape[1], LANES):
+                value = load(z, (row, j)) - load(z, (0, j))
+                add(totals, (block, 0, j), value)
+                add(totals, (block, 1, j), value * value)
 
 
 @kernel
 def _add_line(z: np.ndarray, slope: np.ndarray, intercept: np.ndarray, total: np.ndarray) -> None:
     for row in prange(len(z)):
-        source, target = z[row], total[row]
-        for channel in range(len(source)):
-            line = slope[channel] * widen(source[channel]) + intercept[channel]
-            target[channel] = narrow(widen(target[channel]) + line, total)
+        for j in range(0, z.shape[1], LANES):
+            add(total, (row, j), load(slope, (j,)) * load(z, (row, j)) + load(intercept, (j,)))
 
 
 @kernel
 def _normalise(z: np.ndarray, scale: np.ndarray, shift: np.ndarray, slope: float, out: np.ndarray) -> None:
     for row in prange(len(z)):
-        source, target, leak = z[row], out[row], scale.dtype.type(slope)
-        for channel in range(len(source)):
-            value = scale[channel] * widen(source[channel]) + shift[channel]
-            target[channel] = narrow(np.maximum(value, leak * value), out)
+        for j in range(0, z.shape[1], LANES):
+            value = load(scale, (j,)) * load(z, (row, j)) + load(shift, (j,))
+            store(out, (row, j), where(value > 0, value, slope * value))
 
 
 @kernel
@@ -109,22 +105,20 @@ def _normalise_backward(
     totals: np.ndarray,
 ) -> None:
     for block in prange(len(totals)):
-        for_scale, for_shift, leak = totals[block, 0], totals[block, 1], scale.dtype.type(slope)
         for row in range(block * BLOCK, min(len(z), (block + 1) * BLOCK)):
-            arriving, source, target = gradient[row], z[row], for_z[row]
-            for channel in range(len(source)):
-                value, flow = widen(source[channel]), widen(arriving[channel])
-                flow = flow if scale[channel] * value + shift[channel] > 0 else leak * flow
-                for_scale[channel] += flow * value
-                for_shift[channel] += flow
-                target[channel] = narrow(flow * scale[channel], for_z)
+            for j in range(0, z.shape[1], LANES):
+                value, flow, factor = load(z, (row, j)), load(gradient, (row, j)), load(scale, (j,))
+                flow = where(factor * value + load(shift, (j,)) > 0, flow, slope * flow)
+                add(totals, (block, 0, j), flow * value)
+                add(totals, (block, 1, j), flow)
+                store(for_z, (row, j), flow * factor)
 
 
 def _block_totals(z: Tensor) -> Tensor:
     return at_least_float32(z.new_zeros(-(-len(z) // BLOCK), 2, z.shape[1]))
 
 
-def _column_moments(z: Tensor) -> tuple[Tensor, Tensor]:
+def column_moments(z: Tensor) -> tuple[Tensor, Tensor]:
     _sum_columns(z, totals := _block_totals(z))
     offset, mean_square = totals.sum(0) / len(z)
     return z[0] + offset, mean_square - offset.square()
@@ -135,7 +129,7 @@ class _Moments(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        mean, variance = _column_moments(z.flatten(0, -2))
+        mean, variance = column_moments(z.flatten(0, -2))
         ctx.save_for_backward(z, mean)
         return z, mean, variance
 
@@ -171,11 +165,10 @@ def scale_and_shift(z: Tensor, norm: nn.BatchNorm1d) -> tuple[Tensor, Tensor, Te
     return z, *fold(norm, z.numel() // z.shape[-1], lambda: (mean, variance))
 
 
-def normalise(z: Tensor, norm: nn.BatchNorm1d, slope: float) -> Tensor:
-    """BatchNorm and its activation on the CPU: two passes over z each way."""
-    z, scale, shift = scale_and_shift(z, norm)
+def normalise(z: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
+    """activate(scale·z + shift) on the CPU, in one pass each way."""
 
     def step(z: Tensor) -> Tensor:
-        return _Normalise.apply(z, scale, shift, slope)
+        return _Normalise.apply(z, scale, shift, float(slope))
 
     return redoable(step(z), step, z)

@@ -30,7 +30,7 @@ class Dense(nn.Module):
     def finish(self, linear_output: Tensor) -> Tensor:
         """BatchNorm and activation, for callers that have a cheaper way to the linear layer's output."""
         if runs_on_cpu_kernels(linear_output):
-            return normalise(linear_output, self.norm, self.slope)
+            return normalise(*scale_and_shift(linear_output, self.norm), self.slope)
         return activate(self.norm(linear_output.flatten(0, -2)), self.slope).view_as(linear_output)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from numba import prange
 from torch import Tensor, nn
 
-from harness.kernels import kernel, narrow, runs_on_cpu_kernels, widen
+from harness.kernels import kernel, runs_on_cpu_kernels
 from harness.layers.linear import origin, redoable
+from harness.vectors import LANES, load, store
 
 BLOCK = 4096
 
@@ -17,7 +18,7 @@ BLOCK = 4096
 @kernel
 def _apply_mask(x: np.ndarray, keys: np.ndarray, threshold: int, scale: np.ndarray, out: np.ndarray) -> None:
     for block in prange((len(x) + BLOCK - 1) // BLOCK):
-        first = block * BLOCK
+        first, mask = block * BLOCK, np.empty(BLOCK, scale.dtype)
         source, target = x[first : first + BLOCK], out[first : first + BLOCK]
         offset, key, least = np.uint32(keys[0] + first), np.uint32(keys[1]), np.uint32(threshold)
         dropped, kept = scale[0], scale[1]
@@ -27,7 +28,9 @@ def _apply_mask(x: np.ndarray, keys: np.ndarray, threshold: int, scale: np.ndarr
             bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
             bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(13)) ^ key) * np.uint32(0xC2B2AE35))
             bits = np.uint32(bits ^ (bits >> np.uint32(16)))
-            target[i] = narrow(widen(source[i]) * (kept if bits >= least else dropped), out)
+            mask[i] = kept if bits >= least else dropped
+        for j in range(0, len(source), LANES):
+            store(target, (j,), load(source, (j,)) * load(mask, (j,)))
 
 
 def _masked(x: Tensor, rate: float, keys: Tensor) -> Tensor:

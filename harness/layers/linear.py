@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from harness import kernels
-from harness.kernels import activate, per_chunk, product, runs_on_cpu_kernels
-from harness.precision import at_least_float32, autocast_type
+from harness import kernels, products
+from harness.kernels import activate, runs_on_cpu_kernels
+from harness.precision import autocast_type
+from harness.products import outer_sum, product
 
 Step = Callable[[Tensor], Tensor]
 
@@ -30,28 +31,12 @@ def origin(x: Tensor) -> tuple[Step | None, Tensor]:
     return (step, source) if step and version == x._version else (None, x)
 
 
-def outer_sum(first: Tensor, second: Tensor) -> Tensor:
-    """firstᵀ·second over all rows, as in a weight's gradient."""
-    first, second = first.flatten(0, -2), second.flatten(0, -2)
-    if first.dtype != torch.float32 or not kernels.HAS_ONEDNN:
-        return at_least_float32(first.T @ second)
-    if first.shape[1] > 2 * second.shape[1]:  # `product` copies its first argument, so that should be the narrow one
-        return outer_sum(second, first).T
-    rows = max(2048, per_chunk(8 * first.shape[1]))
-    total = product(first[:rows].T, second[:rows].T)
-    for start in range(rows, len(first), rows):
-        total += product(first[start : start + rows].T, second[start : start + rows].T)
-    return total
-
-
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, slope: float) -> Tensor:
         dtype, (ctx.step, source), ctx.slope = autocast_type(x), origin(x), slope
         x, weight = x.to(dtype), weight.to(dtype)
-        out = product(
-            x, weight, None if bias is None else bias.to(dtype), slope
-        ).detach()  # a view could not be changed
+        out = product(x, weight, bias, slope).detach()  # a view could not be changed
         kept = (source if ctx.step else x) if ctx.needs_input_grad[1] else None
         ctx.save_for_backward(kept, weight, None if slope == 1 else out)
         return out
@@ -69,7 +54,7 @@ class _Linear(torch.autograd.Function):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, slope: float = 1) -> Tensor:
     """`F.linear`, and with a slope other than 1, ReLU or LeakyReLU after it."""
-    if runs_on_cpu_kernels(x) and x.numel() * len(weight) >= kernels.LEAST_FOR_ONEDNN and x.dim() > 1:
+    if runs_on_cpu_kernels(x) and x.numel() * len(weight) >= products.LEAST_MULTIPLICATIONS and x.dim() > 1:
         return _Linear.apply(x, weight, bias, slope)
     return activate(F.linear(x, weight, bias), slope)
 

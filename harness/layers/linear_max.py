@@ -1,6 +1,5 @@
 """The maximum over points of a linear layer."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -8,33 +7,33 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from harness.geometry.cpu import keep_larger
-from harness.kernels import kernel, narrow, per_chunk, product, runs_on_cpu_kernels, widen
-from harness.layers.linear import outer_sum
+from harness.kernels import kernel, per_chunk, runs_on_cpu_kernels
 from harness.precision import at_least_float32, autocast_type
+from harness.products import outer_sum, product
+from harness.vectors import LANES, add, load, store, where
 
 
 @kernel
 def _max_over_rows(x: np.ndarray, best: np.ndarray, winners: np.ndarray) -> None:
     groups, rows, channels = x.shape
     for group in prange(groups):
-        for channel in range(channels):
-            best[group, channel], winners[group, channel] = widen(x[group, 0, channel]), 0
-        for row in range(1, rows):
-            keep_larger(x[group, row], row, best[group], winners[group])
+        for first in range(0, rows, 16):  # few enough rows to read side by side
+            for j in range(0, channels, LANES):
+                top, winner = load(best, (group, j)), load(winners, (group, j))
+                nans = where(top == top, 0, top)  # a NaN stays, so that divergence shows
+                for row in range(first, min(rows, first + 16)):
+                    value = load(x, (group, row, j))
+                    top, winner, nans = (
+                        where(value > top, value, top),
+                        where(value > top, row, winner),
+                        nans + 0 * value,
+                    )
+                store(best, (group, j), top + nans)
+                store(winners, (group, j), winner)
 
 
 @kernel
-def _add_and_rectify(x: np.ndarray, offset: np.ndarray) -> None:
-    for group in prange(len(x)):
-        for row in range(x.shape[1]):
-            values, added = x[group, row], offset[group]
-            for i in range(len(values)):
-                values[i] = narrow(np.maximum(widen(values[i]) + added[i], np.float32(0)), x)
-
-
-@functools.partial(kernel, fastmath=True)
-def _linear_max_backward(
+def add_winners_gradients(
     gradient: np.ndarray,
     winners: np.ndarray,
     x: np.ndarray,
@@ -43,7 +42,7 @@ def _linear_max_backward(
     for_weight: np.ndarray,
     for_offset: np.ndarray,
 ) -> None:
-    """Where `for_offset` has rows, x is relu(· + offset), and the gradient goes back through that too."""
+    """`for_weight` has a share for each thread. Where `for_offset` has rows, x is relu(· + offset)."""
     groups, rows, inputs = x.shape
     shares = len(for_weight)
     for share in prange(shares):
@@ -51,50 +50,42 @@ def _linear_max_backward(
         for group in range(share * groups // shares, (share + 1) * groups // shares):
             for channel in range(len(weight)):
                 factor, winner = gradient[group, channel], winners[group, channel]
-                to_x, from_weight = sums[winner], weight[channel]
-                to_weight, from_x = for_weight[share, channel], x[group, winner]
-                for i in range(inputs):
-                    to_x[i] += factor * widen(from_weight[i])
-                    to_weight[i] += factor * widen(from_x[i])
+                for j in range(0, inputs, LANES):
+                    add(sums, (winner, j), factor * load(weight, (channel, j)))
+                    add(for_weight, (share, channel, j), factor * load(x, (group, winner, j)))
             for row in range(rows):
-                summed, from_x, target = sums[row], x[group, row], for_x[group, row]
-                if len(for_offset):
-                    to_offset = for_offset[group]
-                    for i in range(inputs):
-                        summed[i] *= gradient.dtype.type(widen(from_x[i]) > 0)
-                        to_offset[i] += summed[i]
-                for i in range(inputs):
-                    target[i], summed[i] = narrow(summed[i], for_x), 0
+                for j in range(0, inputs, LANES):
+                    flow = load(sums, (row, j))
+                    if len(for_offset):
+                        flow = where(load(x, (group, row, j)) > 0, flow, 0)
+                        add(for_offset, (group, j), flow)
+                    add(for_x, (group, row, j), flow)
+                    store(sums, (row, j), 0)
 
 
-def _winning_rows(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def winning_rows(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The maximum of Wx over the rows of each group (groups, rows, inputs), and the rows that attain it."""
-    best = torch.empty(len(x), len(weight), dtype=torch.promote_types(x.dtype, torch.float32))
-    winners = torch.empty_like(best, dtype=torch.int32)
+    best = torch.full((len(x), len(weight)), -torch.inf, dtype=torch.promote_types(x.dtype, torch.float32))
+    winners = torch.zeros_like(best, dtype=torch.int32)
     groups = per_chunk(x.shape[1] * len(weight))
     for chunk, *outputs in zip(x.split(groups), best.split(groups), winners.split(groups), strict=True):
         _max_over_rows(product(chunk, weight), *outputs)
     return best, winners
 
 
-def _hidden(x: Tensor, offset: Tensor, weight: Tensor) -> Tensor:
-    _add_and_rectify(hidden := product(x, weight), offset)
-    return hidden
-
-
 class _LinearMax(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         weight = weight.to(x.dtype)
-        best, winners = _winning_rows(x, weight)
+        best, winners = winning_rows(x, weight)
         ctx.save_for_backward(x, weight, winners)
         return best
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         x, weight, winners = ctx.saved_tensors
-        for_x, for_weight = x.new_empty(x.shape), gradient.new_zeros(torch.get_num_threads(), *weight.shape)
-        _linear_max_backward(gradient, winners, x, weight, for_x, for_weight, gradient[:0])
+        for_x, for_weight = x.new_zeros(x.shape), gradient.new_zeros(torch.get_num_threads(), *weight.shape)
+        add_winners_gradients(gradient, winners, x, weight, for_x, for_weight, gradient[:0])
         return for_x, for_weight.sum(0)
 
 
@@ -105,7 +96,9 @@ class _TwoLayerMax(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, offset: Tensor, first: Tensor, second: Tensor) -> Tensor:
         groups, first, second = per_chunk(x.shape[1] * len(first)), first.to(x.dtype), second.to(x.dtype)
         chunks = zip(x.split(groups), offset.split(groups), strict=True)
-        best, winners = zip(*(_winning_rows(_hidden(*chunk, first), second) for chunk in chunks), strict=True)
+        best, winners = zip(
+            *(winning_rows(product(rows, first, added, slope=0), second) for rows, added in chunks), strict=True
+        )
         ctx.save_for_backward(x, offset, first, second, torch.cat(winners))
         return torch.cat(best)
 
@@ -117,9 +110,9 @@ class _TwoLayerMax(torch.autograd.Function):
         groups = per_chunk(x.shape[1] * len(first))
         for start in range(0, len(x), groups):
             some = slice(start, start + groups)
-            hidden = _hidden(x[some], offset[some], first)
-            for_hidden = torch.empty_like(hidden)
-            _linear_max_backward(
+            hidden = product(x[some], first, offset[some], slope=0)
+            for_hidden = torch.zeros_like(hidden)
+            add_winners_gradients(
                 gradient[some], winners[some], hidden, second, for_hidden, for_second, for_offset[some]
             )
             for_x[some] = product(for_hidden, first.T)

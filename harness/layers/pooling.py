@@ -7,9 +7,9 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from harness.geometry.cpu import keep_larger
-from harness.kernels import kernel, narrow, runs_on_cpu_kernels, widen
+from harness.kernels import kernel, runs_on_cpu_kernels
 from harness.precision import at_least_float32
+from harness.vectors import LANES, add, load, store, where
 
 
 @kernel
@@ -18,15 +18,13 @@ def _pool(
 ) -> None:
     clouds, rows, channels = z.shape
     for cloud in prange(clouds):
-        best, total, leak = pooled[cloud, 0], pooled[cloud, 1], scale.dtype.type(slope)
-        activated = np.empty(channels, scale.dtype)
         for row in range(rows):
-            source = z[cloud, row]
-            for channel in range(channels):
-                value = scale[channel] * widen(source[channel]) + shift[channel]
-                activated[channel] = np.maximum(value, leak * value)
-                total[channel] += activated[channel]
-            keep_larger(activated, row, best, winners[cloud])
+            for j in range(0, channels, LANES):
+                value = load(scale, (j,)) * load(z, (cloud, row, j)) + load(shift, (j,))
+                value, best = where(value > 0, value, slope * value), load(pooled, (cloud, 0, j))
+                store(winners, (cloud, j), where(value > best, row, load(winners, (cloud, j))))
+                store(pooled, (cloud, 0, j), where(value > best, value, best) + 0 * value)  # a NaN stays
+                add(pooled, (cloud, 1, j), value)
 
 
 @kernel
@@ -42,17 +40,15 @@ def _pool_backward(
 ) -> None:
     clouds, rows, channels = z.shape
     for cloud in prange(clouds):
-        for_max, for_each, winner = gradient[cloud, 0], gradient[cloud, 1], winners[cloud]
-        for_scale, for_shift, leak = totals[cloud, 0], totals[cloud, 1], scale.dtype.type(slope)
         for row in range(rows):
-            source, target = z[cloud, row], for_z[cloud, row]
-            for channel in range(channels):
-                value = widen(source[channel])
-                flow = for_each[channel] + for_max[channel] * scale.dtype.type(winner[channel] == np.int32(row))
-                flow = flow if scale[channel] * value + shift[channel] > 0 else leak * flow
-                for_scale[channel] += flow * value
-                for_shift[channel] += flow
-                target[channel] = narrow(flow * scale[channel], for_z)
+            for j in range(0, channels, LANES):
+                value, factor = load(z, (cloud, row, j)), load(scale, (j,))
+                flow = where(load(winners, (cloud, j)) == row, load(gradient, (cloud, 0, j)), 0)
+                flow += load(gradient, (cloud, 1, j))
+                flow = where(factor * value + load(shift, (j,)) > 0, flow, slope * flow)
+                add(totals, (cloud, 0, j), flow * value)
+                add(totals, (cloud, 1, j), flow)
+                store(for_z, (cloud, row, j), flow * factor)
 
 
 class _NormalisedMaxAndMean(torch.autograd.Function):
@@ -75,7 +71,7 @@ class _NormalisedMaxAndMean(torch.autograd.Function):
 
 def normalised_max_and_mean(z: Tensor, scale: Tensor, shift: Tensor, slope: float) -> Tensor:
     """`max_and_mean(activate(scale·z + shift))` on the CPU, without forming the activation."""
-    return _NormalisedMaxAndMean.apply(z, scale, shift, slope).flatten(1)
+    return _NormalisedMaxAndMean.apply(z, scale, shift, float(slope)).flatten(1)
 
 
 def max_and_mean(x: Tensor) -> Tensor:
@@ -83,4 +79,4 @@ def max_and_mean(x: Tensor) -> Tensor:
     if not runs_on_cpu_kernels(x):
         return torch.cat([x.max(1).values, x.mean(1)], 1)
     ones = at_least_float32(x.new_ones(x.shape[2]))
-    return normalised_max_and_mean(x, ones, 0 * ones, 1.0)
+    return normalised_max_and_mean(x, ones, 0 * ones, 1)

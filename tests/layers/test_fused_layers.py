@@ -11,6 +11,7 @@ from torch_geometric.nn import EdgeConv as GeometricEdgeConv
 from harness.backbones.transformer import PointTransformer
 from harness.geometry import knn
 from harness.layers.attention import Block
+from harness.layers.attention_kernels import Attention
 from harness.layers.dense import Dense
 from harness.layers.edge_conv import EdgeConv
 from harness.layers.patch_embedding import PatchEmbedding
@@ -26,7 +27,7 @@ seeds, sizes, flags = st.integers(0, 2**16), st.integers(2, 9), st.booleans()
 def small_chunks(monkeypatch):
     """So that small inputs take the chunked and recomputing paths."""
     monkeypatch.setattr("harness.kernels.CHUNK_ELEMENTS", 64)
-    monkeypatch.setattr("harness.kernels.LEAST_FOR_ONEDNN", 1)
+    monkeypatch.setattr("harness.products.LEAST_MULTIPLICATIONS", 1)
 
 
 def assert_same(layer, fused, plain, shapes, training=True, input_gradients=True):
@@ -46,6 +47,19 @@ def assert_same(layer, fused, plain, shapes, training=True, input_gradients=True
         gradients = [tensor.grad for tensor in (*arguments, *twin.parameters())]
         results.append([output, *gradients, *(buffer for buffer in twin.buffers() if buffer.is_floating_point())])
     torch.testing.assert_close(*results, rtol=1e-6, atol=1e-6)
+
+
+def assert_near(layer, fused, plain, x, dtype, tolerance):
+    """The fused form in `dtype` against the plain form in float64."""
+    results = []
+    for function, kind in ((fused, torch.float32), (plain, torch.float64)):
+        twin, argument = copy.deepcopy(layer).to(kind), x.to(kind, copy=True).requires_grad_()
+        with torch.random.fork_rng([]), torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+            output = function(twin, argument)
+        output.backward(torch.randn(output.shape, generator=torch.Generator().manual_seed(0)))
+        results.append([output, argument.grad, torch.cat([p.grad.flatten() for p in twin.parameters()])])
+    for found, expected in zip(*results, strict=True):
+        assert (found - expected).norm() <= tolerance * expected.norm()
 
 
 @examples
@@ -124,6 +138,45 @@ def test_block_redraws_the_same_dropout_masks_in_its_backward_pass():
     assert torch.autograd.gradcheck(
         seeded, torch.randn(3, 4, 8, dtype=torch.float64, requires_grad=True), fast_mode=True
     )
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+@examples
+@given(seeds, st.integers(5, 70), st.sampled_from([4, 32, 40]), st.sampled_from([None, slice(2, None), [4, 0, 4]]))
+def test_block_in_the_types_that_jobs_use(dtype, tolerance, seed, tokens, head_width, rows):
+    torch.manual_seed(seed)
+    block, x = Block(2 * head_width, 2, 0.3, 0, 0, qkv_bias=True), 3 * torch.randn(3, tokens, 2 * head_width)
+    rows = torch.tensor(rows) if isinstance(rows, list) else rows
+    assert_near(
+        block, lambda layer, x: layer(x, rows), lambda layer, x: oracles.block(layer, x, rows), x, dtype, tolerance
+    )
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.25)])
+@pytest.mark.parametrize(
+    ("make", "fused", "plain", "shape"),
+    [
+        (lambda: Dense(40, 70, 0.2), Dense.forward, oracles.dense, (3, 99, 40)),
+        (lambda: Dense(3, 33), Dense.forward, oracles.dense, (3, 99, 3)),
+        (lambda: Dense(40, 70), Dense.then_max, oracles.dense_then_max, (9, 35, 40)),
+        (lambda: Dense(40, 70, 0.2), Dense.then_max_and_mean, oracles.dense_then_max_and_mean, (9, 35, 40)),
+        (lambda: EdgeConv(5, 3, 40, 35), EdgeConv.forward, oracles.edge_conv, (3, 50, 3)),
+        (lambda: PatchEmbedding(10, 35), PatchEmbedding.forward, oracles.patch_embedding, (3, 9, 13, 3)),
+    ],
+)
+def test_layers_in_the_types_that_jobs_use(dtype, tolerance, make, fused, plain, shape):
+    """In bfloat16, rounding changes which row wins some maxima, and so their gradients."""
+    torch.manual_seed(0)
+    assert_near(make(), fused, plain, torch.randn(shape), dtype, tolerance)
+
+
+def test_attention_dropout_multiplies_the_weights():
+    torch.manual_seed(0)
+    qkv, mask = torch.randn(2, 37, 3, 2, 8, requires_grad=True), 2.0 * torch.randint(2, (2, 2, 37, 37))
+    q, k, v = qkv.permute(2, 0, 3, 1, 4)
+    plain = (((q @ k.mT / 8**0.5).softmax(-1) * mask.mT) @ v).transpose(1, 2)
+    fused = Attention.apply(qkv, torch.arange(37), mask)[:, :, 0]
+    torch.testing.assert_close(*([out, *torch.autograd.grad(out.cos().sum(), qkv)] for out in (fused, plain)))
 
 
 def test_max_and_mean():

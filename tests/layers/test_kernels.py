@@ -8,10 +8,12 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numba import prange
 
-from harness import kernels
-from harness.kernels import kernel, narrow, widen
+from harness import products
+from harness.kernels import kernel
 from harness.layers.linear import Linear, linear, redoable
+from harness.vectors import LANES, load, store
 
 MODULES = {
     "innermost": "from harness.kernels import helper\nSTEP = {step}\n@helper\ndef base(): return {base}",
@@ -42,8 +44,8 @@ def test_a_kernel_follows_edits_to_the_other_files_that_it_is_built_from(tmp_pat
 
 @kernel
 def convert(source, target):
-    for i in kernels.numba.prange(len(source)):
-        target[i] = narrow(widen(source[i]), target)
+    for i in prange(-(-len(source) // LANES)):
+        store(target, (i * LANES,), load(source, (i * LANES,)))
 
 
 def test_kernels_read_and_round_bfloat16_as_torch_does():
@@ -54,11 +56,11 @@ def test_kernels_read_and_round_bfloat16_as_torch_does():
     torch.testing.assert_close(restored, values.bfloat16().float(), rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize("onednn", {False, kernels.HAS_ONEDNN})
+@pytest.mark.parametrize("tiles", {False, products.USES_TILES})
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-6), (torch.bfloat16, 1e-2)])
 @settings(max_examples=15)
 @given(st.integers(0, 1500), st.integers(1, 70), st.integers(1, 70), st.booleans(), st.sampled_from([0, 0.2, 1]))
-def test_linear_on_every_route_and_layout(onednn, dtype, tolerance, rows, inputs, outputs, with_gaps, slope):
+def test_linear_on_every_route_and_layout(tiles, dtype, tolerance, rows, inputs, outputs, with_gaps, slope):
     torch.manual_seed(rows)
     every = slice(None, None, 1 + with_gaps)
     shapes = [(3, rows, inputs), (outputs, inputs), (outputs,), (3, rows, outputs)]
@@ -66,8 +68,8 @@ def test_linear_on_every_route_and_layout(onednn, dtype, tolerance, rows, inputs
     arguments[1], arguments[2] = (t.requires_grad_() for t in (arguments[1][every], arguments[2]))
     arguments[0].requires_grad_()
     with pytest.MonkeyPatch.context() as patch, torch.autocast("cpu", enabled=dtype == torch.bfloat16):
-        patch.setattr(kernels, "HAS_ONEDNN", onednn)
-        patch.setattr(kernels, "LEAST_FOR_ONEDNN", 1)
+        patch.setattr(products, "USES_TILES", tiles)
+        patch.setattr(products, "LEAST_MULTIPLICATIONS", 1)
         out = linear(*arguments, slope)
         found = [out, *torch.autograd.grad(out, arguments, gradient.to(dtype))]
     plain = F.linear(*(t.double() for t in arguments))
