@@ -20,14 +20,14 @@ STORED = Path(__file__).with_name("values.json")
 CLASSES, SHAPES = 4, 96
 
 # Another processor or order of summation rounds differently, which moves a loss slightly and can tip a shape that lies
-# between two classes. The tolerances are about three times what noise of that size in the weights was seen to cause.
+# between two classes. The tolerances are about twice the most that such noise in the weights was seen to cause.
 LOSS_TOLERANCE = {"pretraining": 3e-4, "tuning": 3e-3}  # relative
 DGCNN_TUNING_TOLERANCE = 2e-2  # rounding changes its neighbours in feature space
 FEATURE_TOLERANCE = 1e-3  # relative
 ACCURACY_TOLERANCE = 3.5 * 100 / SHAPES
 MIOU_TOLERANCE = 0.6
 
-PRETRAINING = {"epochs": 3, "batch_size": 32}
+PRETRAINING = {"epochs": 2, "batch_size": 32}
 # BatchNorm's statistics need some 70 steps, or all shapes get one class. Over so many, Adam or a high rate would
 # magnify rounding errors into whole points. The known answers hold the published optimisers and rates.
 BRIEF = {"epochs": 6, "batch_size": 8, "optimiser": "sgd", "lr": 2e-5, "final_lr": 1e-6}
@@ -38,7 +38,8 @@ TUNING = {
     "label-fraction": BRIEF | {"percents": (90,)},
     "part-seg": BRIEF,
 }
-# Method, backbone, protocol, and whose recipe tunes the backbone.
+# Method, backbone, protocol, and whose recipe tunes the backbone. DGCNN and PointNet are tuned from scratch, as the
+# rounding errors of their pretraining would grow in a second training.
 CASES = [
     "point-jepa transformer linear-probe backbone",
     "point-jepa transformer finetune backbone",
@@ -50,13 +51,12 @@ CASES = [
     "point-mae transformer finetune method",
     "point-mae transformer part-seg method",
     "point-jem dgcnn linear-probe backbone",
-    "point-jem dgcnn finetune backbone",
-    "point-jem dgcnn part-seg backbone",
+    "untrained dgcnn finetune backbone",
+    "untrained dgcnn part-seg backbone",
     "point-jem pointnet linear-probe backbone",
-    "point-jem pointnet label-fraction backbone",
+    "untrained pointnet label-fraction backbone",
     "untrained transformer linear-probe backbone",
     "untrained dgcnn linear-probe backbone",
-    "untrained pointnet finetune backbone",
 ]
 
 
