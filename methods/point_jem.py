@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from harness import Backbone, Method, Preset, TrainingSettings
 from harness.data import augment
+from harness.differences import Difference
 from harness.exhibits import Exhibit, Heatmap
 from harness.layers.dense import Dense
 from harness.layers.linear import Linear
@@ -100,14 +101,13 @@ class PointJEM(Method):
         return settings.replace(epochs=6, code_width=128, units=8) if preset == "demo" else settings
 
     @classmethod
-    def departures(cls, settings: JemSettings) -> list[str]:
-        guesses = {
-            "the crop and cutout are guessed: STRL's, which the released script never applies": (
-                settings.crop or settings.cutout
-            ),
-            "the schedule is guessed: a cosine to 0 without warm-up": not (settings.warmup or settings.final_lr),
-        }
-        return [guess for guess, applies in guesses.items() if applies]
+    def departures(cls, settings: JemSettings) -> list[Difference]:
+        guesses = {}
+        if settings.crop or settings.cutout:
+            guesses["guessed_crop"] = "the crop and cutout are guessed: STRL's, which the released script never applies"
+        if not (settings.warmup or settings.final_lr):
+            guesses["guessed_schedule"] = "the schedule is guessed: a cosine to 0 without warm-up"
+        return [Difference(key, text=text) for key, text in guesses.items()]
 
     def inputs(self, clouds: Tensor) -> tuple[Tensor, ...]:
         points, s = self.backbone.settings.points, self.settings
