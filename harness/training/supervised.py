@@ -9,6 +9,7 @@ from torch import Tensor
 from harness.backbones.base import Backbone
 from harness.backbones.recipes import Recipe
 from harness.data.batches import Batch
+from harness.data.dataset import UNLABELLED
 from harness.geometry import gather
 from harness.precision import at_least_float32
 from harness.training.loop import Objective
@@ -33,11 +34,21 @@ class Supervised(Objective):
             parameter.requires_grad_(epoch >= round(self.recipe.frozen * self.recipe.epochs))
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        logits, targets = at_least_float32(self.logits(*inputs[:-1])), inputs[-1]
+        return self.cross_entropy(self.logits(*inputs[:-1]), inputs[-1])
+
+    def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        logits = at_least_float32(logits)
         classes, smoothing = logits.shape[-1], self.recipe.smoothing
         if self.recipe.smooth_other_classes:
             smoothing *= classes / (classes - 1)
-        return F.cross_entropy(logits.flatten(0, -2), targets.flatten(), label_smoothing=smoothing)
+        loss = F.cross_entropy(
+            logits.flatten(0, -2),
+            targets.flatten(),
+            ignore_index=UNLABELLED,
+            reduction="sum",
+            label_smoothing=smoothing,
+        )
+        return loss / (targets != UNLABELLED).sum().clamp(min=1)
 
 
 class Classification(Supervised):
@@ -56,6 +67,10 @@ class Classification(Supervised):
 
     def logits(self, *inputs: Tensor) -> Tensor:
         return self.head(self.backbone(*inputs))
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        features, added = self.backbone.features_and_loss(inputs[0])
+        return self.cross_entropy(self.head(features), inputs[1]) + added
 
 
 class Segmentation(Supervised):
