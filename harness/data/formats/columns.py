@@ -72,10 +72,10 @@ def from_columns(names: Sequence[str], fetch: Fetch, columns: str | None, numeri
         raise HarnessError(f"names no x, y and z among its columns ({', '.join(names)[:200]}); {CURE}")
     if "part" in roles and numeric and roles["part"] not in numeric:
         del roles["part"]
-    places = sorted({*roles.values(), *(numeric[3:4] if is_guess else ())})
+    places = sorted({*roles.values(), *(numeric[3:5] if is_guess else ())})
     values = dict(zip(places, fetch(places), strict=True))
     if is_guess:
-        _check_no_ids([values[place] for place in numeric[:4]])
+        _check_no_ids([values[place] for place in numeric[:5]])
     points, parts = np.column_stack([values[roles[axis]] for axis in "xyz"]), None
     if "part" in roles:
         labels = np.where(np.isfinite(points[:, 0]), values[roles["part"]].astype(float), UNLABELLED)
@@ -96,8 +96,9 @@ def _check_no_ids(first_columns: list[np.ndarray]) -> None:
     if len(first_columns[0]) < 4 * (2 if len(first_columns) == 3 else 1):
         return
     whole = [bool((column == np.floor(column)).all()) for column in first_columns]
+    leads_fractions = whole[:4] == [True, False, False, False] or whole == [True, True, False, False, False]
     for place, column in enumerate(first_columns[:3]):
-        if whole[place] and ((column[1:] > column[:-1]).all() or whole == [True, False, False, False]):
+        if whole[place] and ((column[1:] > column[:-1]).all() or leads_fractions):
             raise HarnessError(f"has whole numbers in column {place + 1} that look like ids, not coordinates; {CURE}")
 
 

@@ -45,7 +45,7 @@ def read_text(path: Path, columns: str | None = None) -> Shape:
             header, numeric = None, numeric[-len(re.findall(r"\d+", above[-1].replace("Unnamed: 0", ""))) :]
         shape = from_columns(header or [""] * len(kinds), fetch, columns, numeric)
     if sum(counts) > len(shape.points):
-        raise truncated(sum(counts), f"points and holds {len(shape.points):,}")
+        raise truncated(sum(counts), f"points and holds {len(shape.points):,}; if that is no count, remove its line")
     return shape
 
 
@@ -105,7 +105,8 @@ def _find_points(lines: Iterator[Line]) -> tuple[list[str], list[Line], str]:
     def is_title(index: int) -> bool:
         line, kinds = seen[index][1], rows[index].strip()
         if kinds == usual.strip() or _is_pandas_header([line]):
-            return has_fractions and _is_pandas_header([line])
+            is_dated = re.fullmatch(r"[^\W\d]+(\W\d\d?){2}\W\d{4}\s*", line)
+            return has_fractions and bool(is_dated or _is_pandas_header([line]))
         is_whole = not re.search(r"\d\.\d", line) and (has_fractions or kinds == "nn")
         return (is_whole and ("t" in kinds or kinds == "nn")) or (kinds[0] == "t" and len(rows[index]) != len(usual))
 
@@ -129,8 +130,9 @@ def _header(above: list[str], kinds: str, separator: str | None) -> list[str] | 
             raise HarnessError(f"names {len(names)} columns in its header but has {width} in its first row")
         # A title may have as many words as there are columns, but it is not divided as they are, nor worded so.
         is_divided = own_separator == separator is not None and all(names[1 : len(kinds.rstrip())])
-        is_header = is_divided or any(COLUMN_NAME.fullmatch(plain(name)) for name in names)
-        if len(names) == width and is_header and line is above[-1]:
+        is_header = is_divided or (width > 3 and not COMMENT.match(line))
+        is_header |= any(COLUMN_NAME.fullmatch(plain(name)) for name in names)
+        if len(names) == width and is_header and line is above[-1] and "nn" not in _kinds(line):
             unknown = names
     return unknown
 
