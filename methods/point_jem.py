@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from harness import Backbone, Method, Preset, TrainingSettings
 from harness.data import augment
 from harness.data.augment import uniform
+from harness.differences import Difference
 from harness.exhibits import Exhibit, Heatmap
 from harness.geometry import gather, knn, neighbour_sum
 from harness.layers.dense import Dense
@@ -167,14 +168,10 @@ class PointJEM(Method):
         return settings.replace(epochs=6, code_width=128, units=8) if preset == "demo" else settings
 
     @classmethod
-    def departures(cls, settings: JemSettings) -> list[str]:
-        guesses = {
-            "the crop and cutout are guessed: STRL's, which the released script never applies": (
-                settings.crop or settings.cutout
-            ),
-            "the schedule is guessed: a cosine to 0 without warm-up": not (settings.warmup or settings.final_lr),
-        }
-        return [guess for guess, applies in guesses.items() if applies]
+    def departures(cls, settings: JemSettings) -> list[Difference]:
+        crop = Difference("guessed_crop", text="the crop and cutout are guessed: STRL's, which the script never applies")
+        schedule = Difference("guessed_schedule", text="the schedule is guessed: a cosine to 0 without warm-up")
+        return [crop] * bool(settings.crop or settings.cutout) + [schedule] * (not (settings.warmup or settings.final_lr))
 
     def inputs(self, clouds: Tensor) -> tuple[Tensor, ...]:
         return tuple(make_view(clouds, self.backbone.settings.points, self.settings) for _ in range(2))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from harness import Method, Preset, TrainingSettings
@@ -15,11 +15,15 @@ from harness.differences import Difference
 from harness.geometry import chamfer, gather
 from harness.layers.attention import Encoder, position_mlp, rising
 from harness.layers.linear import Linear
+from harness.settings import ScaleRange
 
 
 class MaeSettings(TrainingSettings):
     mask_ratio: float = Field(default=0.6, gt=0, lt=1)
     decoder_depth: PositiveInt = 4
+    scale: ScaleRange = (2 / 3, 3 / 2)
+    """One factor per axis for each cloud."""
+    shift: NonNegativeFloat = 0.2
 
 
 def timm_schedule(epochs: int, cosine: str = "whole-run") -> dict[str, Any]:
@@ -95,7 +99,7 @@ class PointMAE(Method):
 
     def inputs(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
         points = augment.normalise(augment.sample_shuffled(clouds, self.backbone.settings.points))
-        points = augment.shift(augment.scale_axes(points, 2 / 3, 3 / 2), 0.2)
+        points = augment.shift(augment.scale_axes(points, *self.settings.scale), self.settings.shift)
         # Attention ignores order, so shuffling each cloud's patches and hiding the last ones is a random mask.
         centres = self.backbone.centres(points)
         centres = gather(centres, torch.rand_like(centres[..., 0]).argsort(1))

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from harness.report.published import published_figures
+from harness.plugins.published import figure_files, read_published
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
@@ -169,7 +169,7 @@ def test_the_guesses_of_pretraining_are_named_while_they_are_in_force():
 
 
 def test_the_guesses_of_evaluation_are_named_beside_each_figure():
-    figures = published_figures(["point-jem"]).values()
+    figures = read_published(figure_files()["point-jem"], "point-jem").figures
     assert {figure.protocol for figure in figures} == {"linear-probe", "finetune", "part-seg"}
     for figure in figures:
         named = " ".join(figure.departures)
