@@ -111,6 +111,9 @@ class TrainingSettings(Settings):
     clip: NonNegativeFloat = 0.0
     """The largest global gradient norm; 0 is no limit."""
 
+    def steps_per_epoch(self, shapes: int) -> int:
+        return shapes // self.batch_size
+
     def rate_at_stage(self, stage: int, stages: int) -> float:
         warmup = round(self.warmup * stages)
         rise, start, span = {

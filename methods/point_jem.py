@@ -169,9 +169,13 @@ class PointJEM(Method):
 
     @classmethod
     def departures(cls, settings: JemSettings) -> list[Difference]:
-        crop = Difference("guessed_crop", text="the crop and cutout are guessed: STRL's, which the script never applies")
+        crop = Difference(
+            "guessed_crop", text="the crop and cutout are guessed: STRL's, which the script never applies"
+        )
         schedule = Difference("guessed_schedule", text="the schedule is guessed: a cosine to 0 without warm-up")
-        return [crop] * bool(settings.crop or settings.cutout) + [schedule] * (not (settings.warmup or settings.final_lr))
+        return [crop] * bool(settings.crop or settings.cutout) + [schedule] * (
+            not (settings.warmup or settings.final_lr)
+        )
 
     def inputs(self, clouds: Tensor) -> tuple[Tensor, ...]:
         return tuple(make_view(clouds, self.backbone.settings.points, self.settings) for _ in range(2))

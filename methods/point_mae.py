@@ -85,7 +85,9 @@ class PointMAE(Method):
         if purpose == "segmentation":
             network |= {"segmenter": "concatenate", "interpolation_eps": 1e-8}
             schedule = timm_schedule(300, cosine="one-epoch-more")
-            return recipe.replace(**schedule, scale_per_axis=False, shift=0.1, backbone=network)
+            return recipe.replace(
+                **schedule, scale_per_axis=False, shift=0.1, best_epoch="each-metric", backbone=network
+            )
         return recipe.replace(
             **timm_schedule(151 if purpose == "few-shot" else 301),
             lr=5e-4,

@@ -51,7 +51,11 @@ def draw_fold(dataset: Dataset, way: int, shot: int, queries: int, fold: int) ->
 
 class FewShot(Finetuning):
     def defaults(self) -> FewShotSettings:
-        return FewShotSettings(**self.setup.recipe("few-shot").model_dump())
+        settings = FewShotSettings(**self.setup.recipe("few-shot").model_dump())
+        if self.setup.validating and self.dataset.test.labels is not None:  # a hold-out may have fewer shapes a class
+            counts = np.sort(np.bincount(self.dataset.test.labels))[::-1][: max(settings.ways)]
+            return settings.replace(queries=int(np.clip(counts[-1], 1, settings.queries)))
+        return settings
 
     @property
     def _has_published(self) -> bool:

@@ -26,7 +26,16 @@ from harness.training.engine import Engine
 from harness.training.method import Method
 
 # Each applies to the methods and protocols that have such a setting.
-BRIEF = {"epochs": 1, "voting_rounds": 1, "votes": 2, "ways": [2], "shots": [2], "queries": 2, "least_seconds": 0}
+BRIEF = {
+    "epochs": 1,
+    "steps": 0,
+    "voting_rounds": 1,
+    "votes": 2,
+    "ways": [2],
+    "shots": [2],
+    "queries": 2,
+    "least_seconds": 0,
+}
 
 
 def _protocol(method: str, backbone: str | None, protocol: str, folder: Path) -> str:

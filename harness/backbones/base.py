@@ -28,17 +28,18 @@ class BackboneSettings(Settings):
 
 
 def shortened(recipe: Recipe, purpose: Purpose, preset: Preset) -> Recipe:
-    """A published recipe at a preset's length. Warm-up and frozen epochs are shares, so they shrink with it."""
+    """A published recipe at a preset's length, in steps. A model from scratch levels off in these on validation."""
     if preset == "paper":
         return recipe
-    epochs = {
-        "small": {"classification": 20, "few-shot": 40, "few-labels": 40, "segmentation": 40},
-        "demo": {"classification": 8, "few-shot": 10, "few-labels": 16, "segmentation": 20},
+    steps = {
+        "small": {"classification": 6000, "few-shot": 300, "few-labels": 1000, "segmentation": 3000},
+        "demo": {"classification": 300, "few-shot": 100, "few-labels": 100, "segmentation": 300},
     }
-    recipe = recipe.replace(epochs=epochs[preset][purpose], batch_size=16 if preset == "demo" else recipe.batch_size)
-    if purpose == "segmentation":  # a few hundred steps at Adam's published rate would barely move a new head
+    # Freezing suits a long run only, and a gain is measured without it.
+    recipe = recipe.replace(steps=steps[preset][purpose], epochs=10 if preset == "small" else 5, frozen=0)
+    if purpose == "segmentation":  # so few steps at Adam's published rate would barely move a new head
         return recipe.replace(batch_size=8, lr=recipe.lr * (1 if recipe.optimiser == "sgd" else 10))
-    return recipe
+    return recipe.replace(batch_size=16) if preset == "demo" else recipe
 
 
 class Backbone(nn.Module):

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from harness.backbones.base import Backbone, BackboneSettings
-from harness.backbones.recipes import Purpose, Recipe
+from harness.backbones.recipes import ProbeRecipe, Purpose, Recipe
 from harness.errors import UnsupportedError
 from harness.layers.dense import Dense
 from harness.layers.dropout import Dropout
@@ -82,6 +82,10 @@ class DGCNN(Backbone):
     def recipe(cls, settings: DGCNNSettings, purpose: Purpose, benchmark: str | None, preset: Preset) -> Recipe:
         recipe = super().recipe(settings, purpose, benchmark, preset)
         return recipe.replace(backbone={"k": 2 * settings.k}) if purpose == "segmentation" else recipe
+
+    @classmethod
+    def probe_recipe(cls, settings: DGCNNSettings) -> ProbeRecipe:
+        return super().probe_recipe(settings).replace(svm_c=0.1 * (1024 / settings.embedding))
 
     def features(self, points: Tensor) -> tuple[Tensor, Tensor]:
         if self.alignment is not None:

@@ -6,6 +6,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from harness.backbones.base import Backbone, BackboneSettings
+from harness.backbones.recipes import ProbeRecipe
 from harness.layers.dense import Dense
 from harness.settings import Preset
 
@@ -34,6 +35,10 @@ class PointNet(Backbone):
             "small": PointNetSettings(points=256),
             "demo": PointNetSettings(points=128, width=32, embedding=128),
         }[preset]
+
+    @classmethod
+    def probe_recipe(cls, settings: PointNetSettings) -> ProbeRecipe:
+        return super().probe_recipe(settings).replace(svm_c=0.1 * (1024 / settings.embedding))
 
     def features(self, points: Tensor) -> tuple[Tensor, Tensor]:
         local = self.layers(points)

@@ -1,14 +1,17 @@
 """How a backbone is fed and tuned downstream. Recipes belong to the backbone, so all methods on it are tuned alike."""
 
-from typing import Any, Literal
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from harness.data import augment
 from harness.settings import DropRate, Fraction, ScaleRange, Settings, TrainingSettings
 
 Purpose = Literal["classification", "few-shot", "few-labels", "segmentation"]
+MOST_PASSES = 500  # over the training shapes, in a run that is set in steps
 
 
 class View(Settings):
@@ -39,6 +42,8 @@ class ProbeRecipe(View):
 
 
 class Recipe(TrainingSettings, View):
+    steps: NonNegativeInt = 0
+    """Unless 0, the length of the run, of which each epoch is an equal part. Setting `epochs` turns it off."""
     frozen: Fraction = 0.0
     """The share of the epochs for which a pretrained encoder stays frozen."""
     smoothing: DropRate = 0.0
@@ -55,8 +60,17 @@ class Recipe(TrainingSettings, View):
     """Training takes this many times the points by `sampling`, and then a random choice of those."""
     augmented_votes: bool = False
     """Votes are training views, and their logits are averaged. Otherwise probabilities of one test view are."""
+    best_epoch: Literal["first-metric", "each-metric"] = "first-metric"
+    """Whether the `best` reading takes one epoch, or each metric's own."""
     backbone: dict[str, Any] = {}  # noqa: RUF012  pydantic copies defaults
     """Changes to backbone settings that keep its weights' shapes, as JSON."""
+
+    def override(self, changes: Mapping[str, Any], prefix: str = "") -> Self:
+        return super().override({"steps": 0, **changes} if "epochs" in changes else changes, prefix)
+
+    def steps_per_epoch(self, shapes: int) -> int:
+        batches = shapes // self.batch_size
+        return math.ceil(min(self.steps, MOST_PASSES * batches) / self.epochs) if self.steps else batches
 
     def for_training(self, clouds: Tensor, voting: bool = False) -> Tensor:
         drawn = max(self.points, min(clouds.shape[1], round(self.points * self.oversample)))

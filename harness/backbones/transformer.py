@@ -85,7 +85,10 @@ class PointTransformer(Backbone):
 
     @classmethod
     def probe_recipe(cls, settings: TransformerSettings) -> ProbeRecipe:
-        return ProbeRecipe(points=settings.points, sampling="farthest", normalise=True, svm_c=0.012)
+        # The paper's C is for its width. Squared distances grow with the number of features, so C falls with it.
+        return ProbeRecipe(
+            points=settings.points, sampling="farthest", normalise=True, svm_c=0.012 * (384 / settings.width)
+        )
 
     @classmethod
     def recipe(cls, settings: TransformerSettings, purpose: Purpose, benchmark: str | None, preset: Preset) -> Recipe:

@@ -106,12 +106,18 @@ class Finetuning(Protocol):
                         chosen[setting] = {"best": kept}
                     chosen.setdefault(setting, {})["last"] = kept
                     curve.append(reading.headline)
+                    for name in list(metrics)[1:] if model.recipe.best_epoch == "each-metric" else ():
+                        trainer.curves[f"{setting}/{name}"].append(float(metrics[name]))
         assert problem.test.labels is not None
         outcome = Outcome(curves=trainer.curves, per_shape={"labels": problem.test.labels.tolist()})
         outcome.class_names = list(problem.class_names)
         outcome.exhibits = self.exhibits(model, trial) if trial.seed == 0 else {}
         for setting, readings in chosen.items():
             for selection, (metrics, per_shape) in readings.items():
+                if selection == "best":
+                    curves = {name: trainer.curves.get(f"{setting}/{name}") for name in metrics}
+                    peak = {name: min if self.metric(name).better == "lower" else max for name in metrics}
+                    metrics |= {name: peak[name](curve) for name, curve in curves.items() if curve}
                 outcome.scores += scores(setting, metrics, selection)
                 outcome.per_shape[f"{setting}/{selection}"] = per_shape
         return (outcome, Weights.of(model.backbone, model.head)) if isinstance(model, Classification) else outcome

@@ -1,5 +1,6 @@
 """Batches of a split, held on the device where they fit and streamed where they do not."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -45,9 +46,11 @@ class Batches:
     def in_order(self, batch_size: int) -> Iterator[Batch]:
         return map(self.take, torch.arange(len(self)).split(batch_size))
 
-    def shuffled_shapes(self, batch_size: int) -> Tensor:
-        """(batches, batch_size): whole batches only, as in the papers."""
-        return torch.randperm(len(self))[: len(self) // batch_size * batch_size].view(-1, batch_size)
+    def shuffled_shapes(self, batch_size: int, batches: int | None = None) -> Tensor:
+        """(batches, batch_size): whole batches only, as in the papers. By default they make one pass."""
+        each = len(self) // batch_size
+        passes = [torch.randperm(len(self))[: each * batch_size] for _ in range(math.ceil((batches or each) / each))]
+        return torch.cat(passes).view(-1, batch_size)[:batches]
 
     def shuffled(self, batch_size: int) -> Iterator[Batch]:
         return map(self.take, self.shuffled_shapes(batch_size))

@@ -1,14 +1,17 @@
 """What an edit or an upgrade means for the jobs that a results folder already holds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from harness.differences import Difference
 from harness.execution.plan import Plan
 from harness.files import write_atomically
 from harness.runs.code_history import changed_files
-from harness.runs.job import Job
+from harness.runs.job import Job, digest
 from harness.runs.records import FORMAT_VERSION, Origin, Record, superseded
+
+OLDER_DEFAULTS = "older_defaults"
 
 
 def predecessors(plan: Plan) -> dict[str, list[Record]]:
@@ -21,15 +24,31 @@ def predecessors(plan: Plan) -> dict[str, list[Record]]:
     return {job.id: found for job in jobs if (found := earlier.get((job.question, job.pretrain_seed, job.seed)))}
 
 
-def _changed_settings(old: Job, new: Job) -> list[str]:
+def _changed_settings(old: Job, new: Job, skipped: Collection[str] = ()) -> list[str]:
     """Those that the older job did not have yet are no change, and nor are the digests of an encoder or a file."""
-    parts = {part: values for part, values in old.settings.items() if part not in ("encoder", "files")}
-    return [
-        k
-        for part, values in parts.items()
-        for k, value in values.items()
-        if new.settings.get(part, {}).get(k, value) != value
-    ]
+    parts = old.settings.keys() - {"encoder", "files", *skipped}
+    pairs = ((part, key, value) for part in sorted(parts) for key, value in old.settings[part].items())
+    return [key for part, key, value in pairs if new.settings.get(part, {}).get(key, value) != value]
+
+
+def _older_defaults(job: Job) -> list[Difference]:
+    return [each for each in job.differences if each.key == OLDER_DEFAULTS]
+
+
+def _carried_over(old: Record, job: Job) -> Record | None:
+    """An evaluation of format 1 counts as done even where its protocol's defaults have changed since.
+
+    It then keeps its own settings and group, so that it is neither pooled nor ranked with jobs of today's.
+    """
+    is_early = old.format_version == 1 or _older_defaults(old.job)
+    if _changed_settings(old.job, job, ["protocol"] if is_early else []):
+        return None
+    if changed := _changed_settings(old.job, job):
+        kept = Difference(OLDER_DEFAULTS, text=f"run with the first release's {', '.join(changed)}")
+        settings = job.settings | {"protocol": old.job.settings["protocol"]}
+        job = job.replace(settings=settings, group=digest(job.group, settings), differences=[*job.differences, kept])
+    origins = [*old.accepted_from, Origin(id=old.job.id, code=old.job.code)]
+    return old.model_copy(update={"job": job, "accepted_from": origins})
 
 
 def acceptable(plan: Plan, earlier: dict[str, list[Record]]) -> dict[str, Record]:
@@ -38,10 +57,9 @@ def acceptable(plan: Plan, earlier: dict[str, list[Record]]) -> dict[str, Record
     for job in (plan.jobs[job_id] for job_id in earlier):
         parent = job.parent and (accepted.get(job.parent) or plan.store.finished(job.parent))
         starts = {job.parent, *(origin.id for origin in parent.accepted_from)} if parent else {job.parent}
-        fitting = (old for old in earlier[job.id] if old.job.parent in starts and not _changed_settings(old.job, job))
-        if old := next((old for old in fitting if plan.store.finished(old.job.id)), None):
-            origins = [*old.accepted_from, Origin(id=old.job.id, code=old.job.code)]
-            accepted[job.id] = old.model_copy(update={"job": job, "accepted_from": origins})
+        fitting = (old for old in earlier[job.id] if old.job.parent in starts and plan.store.finished(old.job.id))
+        if record := next(filter(None, (_carried_over(old, job) for old in fitting)), None):
+            accepted[job.id] = record
     return accepted
 
 
@@ -57,9 +75,9 @@ def _causes(plan: Plan, old: Record, new: Job) -> Iterator[str]:
     yield from (f"the default of {key}" for key in _changed_settings(old.job, new))
     files = new.settings.get("files", {})
     yield from (name for name in files if old.job.settings.get("files", {}).get(name) != files[name])
-    for part, digest in new.code.items():
-        if digest != old.job.code.get(part):
-            names = changed_files(plan.store, old.job.code.get(part, ""), plan.code[digest])
+    for part, code in new.code.items():
+        if code != old.job.code.get(part):
+            names = changed_files(plan.store, old.job.code.get(part, ""), plan.code[code])
             yield from sorted(
                 names or ["pointssl-bench's version" if old.format_version == 1 else f"the {part}'s code"]
             )
@@ -88,7 +106,7 @@ def refresh(plan: Plan) -> None:
     for record in (records[job_id] for job_id in plan.jobs if job_id in records and job_id not in plan.pending):
         old, new = record.job, plan.jobs[record.job.id]
         changes = {name: list(dict.fromkeys(getattr(old, name) + getattr(new, name))) for name in ("sweeps", "tags")}
-        job = old.replace(**changes, differences=new.differences, overrides=new.overrides)
+        job = old.replace(**changes, differences=new.differences + _older_defaults(old), overrides=new.overrides)
         if job != old or old.group in outdated:
             with suppress(OSError):  # a read-only folder can still be asked for its scores
                 plan.store.write(record.model_copy(update={"job": job.replace(requested=new.requested)}))

@@ -37,7 +37,11 @@ class Overrides:
         prefix = f"{owners[0]}." if owners[0] else ""
         changed = (start or settings).override(changes, prefix)
         before, after = settings.model_dump(mode="json"), changed.model_dump(mode="json")
-        return changed, {prefix + name: after[name] for name in sorted(after) if after[name] != before[name]}
+        differing = [name for name in sorted(after) if after[name] != before[name]]
+        named = [
+            name for name in differing if name in changes or (start and getattr(start, name) != getattr(settings, name))
+        ]
+        return changed, {prefix + name: after[name] for name in named or differing}  # one may follow from another
 
     def check_all_known(self) -> None:
         for owner, names in self.offered.items():

@@ -77,7 +77,7 @@ class Trainer:
     ):
         self.objective, self.settings, self.engine = objective.to(engine.device), settings, engine
         self.batches = Batches(shapes, engine.device)
-        self.steps_per_epoch = len(shapes) // settings.batch_size
+        self.steps_per_epoch = settings.steps_per_epoch(len(shapes))
         self.step_count, self.steps = 0, self.steps_per_epoch * settings.epochs
         self.compiles = engine.compiles(self.steps * repeats)
         self.optimiser = _optimiser(objective, settings)
@@ -233,7 +233,7 @@ class Trainer:
                 self.objective.train()
                 if not self.epoch:
                     self.objective.before_epoch(epoch)
-                    batches = self.batches.shuffled_shapes(self.settings.batch_size)
+                    batches = self.batches.shuffled_shapes(self.settings.batch_size, self.steps_per_epoch)
                     self.epoch = {"batches": batches, "totals": {}, "seconds": 0.0}
                 totals = self.epoch["totals"]
                 for shapes in self.epoch["batches"][self.step_count % self.steps_per_epoch :]:

@@ -3,13 +3,13 @@ import math
 import numpy as np
 import pytest
 import torch
-from harness.plugins.published import figure_files, read_published
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 from scipy.stats import ks_2samp
 
 import harness
+from harness.plugins.published import figure_files, read_published
 from methods.point_jem import JemSettings, PointJEM, apply_box, joint_entropy_terms, make_view, upsample
 
 
