@@ -3,13 +3,17 @@
 import re
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
+from torch_geometric.data import Data
 from typer.testing import CliRunner
 
+import harness
 from harness.authoring.api import BRIEF
 from harness.cli import app
 from harness.execution.overrides import Overrides
@@ -18,6 +22,7 @@ from tests.data import builders
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED = Path(__file__).with_name("manual_0_1_0.md")
 
 
 def commands(page):
@@ -53,18 +58,19 @@ def readers_folder(tmp_path, monkeypatch):
         shutil.copytree(ROOT / "tests/runs/format_1", name)
     apply = Overrides.apply
 
-    def briefly(overrides, settings, *owners):
+    def briefly(overrides, settings, *owners, start=None):
         brief = {key: value for key, value in BRIEF.items() if key in type(settings).model_fields}
-        return apply(overrides, settings.replace(**brief), *owners)
+        return apply(overrides, settings.replace(**brief), *owners, start=start and start.replace(**brief))
 
     monkeypatch.setattr(Overrides, "apply", briefly)
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("readers_folder")
-def test_every_command_runs():
+@pytest.mark.parametrize("pages", [PAGES, [RELEASED]], ids=["today", "0.1.0"])
+def test_every_command_runs(pages):
     """At the demo's size and on the CPU, since a later option replaces an earlier one. Slurm's only plans."""
-    every = [command for page in PAGES for command in commands(page)]
+    every = [command for page in pages for command in commands(page)]
     assert len(every) > 30
     for command in every:
         if command[0] in ("run", "sweep"):
@@ -79,3 +85,25 @@ def test_every_command_runs():
             shutil.rmtree("methods", ignore_errors=True)  # another page's
         result = CliRunner().invoke(app, command)
         assert result.exit_code == 0, f"{shlex.join(command)}\n{result.exception}"
+
+
+@pytest.mark.usefixtures("readers_folder")
+def test_the_programs_of_the_released_manual_run(tmp_path, monkeypatch):
+    monkeypatch.delenv("HARNESS_DATA")
+    programs = re.findall(r"^```python\n(.*?)^```", RELEASED.read_text(), re.DOTALL | re.MULTILINE)
+    for program in (each for each in programs if each.startswith("# ")):
+        builders.new(tmp_path / program.split()[1]).write_text(program)
+    small = {"dataset": "demo-parts", "pretrain_data": "demo-parts", "seeds": 1}
+    scores = harness.run("contrast,graph-contrast,untrained", "linear-probe,nearest-neighbour", **small)
+    assert len(scores.groupby(["method", "backbone", "protocol"])) == 8
+
+    monkeypatch.setattr(harness, "run", partial(harness.run, **small), raising=False)
+    shutil.copytree("my-scans", "scans")
+    points, labels = builders.clouds(8, 64), np.arange(8) % 2
+    graphs = [Data(pos=torch.as_tensor(cloud), y=torch.tensor([y])) for cloud, y in zip(points, labels, strict=True)]
+    names = {"clouds": torch.rand(2, 128, 3), "Method": harness.Method, "views": [0, 1], "self": Mock()}
+    names |= {"train_points": points[:4], "train_labels": labels[:4], "test_points": points[4:], "test_labels": labels[4:]}
+    names |= {"ModelNet": lambda *_, train=True: graphs[:4] if train else graphs[4:]}
+    for program in (each for each in programs if not each.startswith("# ")):
+        exec(program, names)
+    assert Path("probe.pdf").exists() and Path("results/report/tables.tex").exists()

@@ -11,7 +11,7 @@ from harness.runs.store import Store
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    """Works in an empty project, or in the copy of the checkout that `test_checkout.py` makes, and writes files there."""
+    """Works in an empty project, or in the checkout that `test_checkout.py` copies, and writes files there."""
     monkeypatch.chdir(os.environ.get("POINTSSL_TEST_CHECKOUT") or tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     before = {}

@@ -1,4 +1,4 @@
-"""A result follows the user's code that made it. `test_checkout.py` runs all this again inside a copy of the checkout."""
+"""A result follows the user's code that made it. `test_checkout.py` runs this again inside a checkout."""
 
 import importlib
 import json

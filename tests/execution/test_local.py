@@ -17,11 +17,21 @@ from harness.execution import schedule, workers
 from harness.execution.placement import place
 from harness.execution.planner import make_plan
 from harness.execution.request import Request
+from tests.execution.test_survival import EAGER_TO_SAVE
 from tests.execution.processes import BRIEF, WITH_PUPPET, computed, finish, leftovers, states, steps_taken, wait_until
 
 
 def test_parallel_jobs_give_the_serial_results(start, tmp_path, brief_serially):
     finish(start(*BRIEF, "--jobs", 2))
+    assert computed(tmp_path) == brief_serially and not leftovers(tmp_path)
+
+
+def test_a_killed_run_goes_on_to_the_serial_results(start, tmp_path, brief_serially):
+    process = start(*BRIEF, launcher=("-c", EAGER_TO_SAVE))
+    wait_until(lambda: list(tmp_path.glob("results/records/*.json")) and list(tmp_path.glob("results/resume/*.pt")))
+    process.kill()
+    assert process.wait() < 0
+    finish(start(*BRIEF))
     assert computed(tmp_path) == brief_serially and not leftovers(tmp_path)
 
 

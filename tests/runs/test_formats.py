@@ -1,14 +1,17 @@
 """What a release has stored opens, whole, in every later one. The files in `format_1/` are never regenerated."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 import safetensors.torch
 import torch
+from typer.testing import CliRunner
 
 import harness
 from harness.backbones.weights import Weights
+from harness.cli import app
 from harness.errors import HarnessError
 from harness.runs.records import read_record
 from harness.runs.store import Store
@@ -50,3 +53,16 @@ def test_a_newer_format_is_refused_and_left_alone(quick, tmp_path, monkeypatch, 
     with pytest.raises(HarnessError, match="written by a newer pointssl-bench"):
         quick()
     assert path.read_bytes() == before
+
+
+def test_accept_edits_adopts_format_1_as_done(tmp_path):
+    results, before = shutil.copytree(STORED.folder, tmp_path / "results"), harness.scores(STORED.folder)
+    (probe,) = (record for record in STORED.records() if record.job.protocol)
+    command = ["run", *probe.job.command, "--seeds", "1", "--device", "cpu", "--results", str(results)]
+    assert "costs 2 finished jobs" in CliRunner().invoke(app, [*command, "--dry-run"]).stderr
+    for more in (["--accept-edits"], []):
+        assert "2 jobs are done, 2 of them before this run" in CliRunner().invoke(app, command + more).stderr
+    after = harness.scores(results)
+    assert after["mean"].tolist() == before["mean"].tolist() and "first release's sampling" in after["differences"][0]
+    assert all((results / "records" / path.name).read_bytes() == path.read_bytes() for path in STORED.record_paths())
+    assert harness.embed("demo-parts", method="point-jem", results=results)["features"].shape[1] == 4
