@@ -107,7 +107,9 @@ class PointJEM(Method):
             text = "the crop and cutout are guessed: STRL's, which the released script never applies"
             guesses.append(Difference("guessed_crop", text=text))
         if not (settings.warmup or settings.final_lr):
-            guesses.append(Difference("guessed_schedule", text="the schedule is guessed: a cosine to 0 without warm-up"))
+            guesses.append(
+                Difference("guessed_schedule", text="the schedule is guessed: a cosine to 0 without warm-up")
+            )
         return guesses
 
     def inputs(self, clouds: Tensor) -> tuple[Tensor, ...]:

@@ -114,12 +114,17 @@ def _reached(roots: Iterable[Path], skipped: set[_Piece]) -> tuple[list[Path], s
     """The Python files, and the other files that they read."""
     modules, others = list(dict.fromkeys(roots)), set[Path]()
     for path in modules:  # which grows
-        imports = {piece: {f for name in piece.imports for f in resolve(name, path)} for piece in _pieces(source(path))}
-        named = (base / name for piece in imports for name in piece.named_files for base in (path.parent, Path.cwd()))
+        imports = {p: {file for name in p.imports for file in resolve(name, path)} for p in _pieces(source(path))}
+        named = (
+            (base / name).resolve()
+            for piece in imports
+            for name in piece.named_files
+            for base in (path.parent, Path.cwd())
+        )
         needed = side_files.get(path, set()).difference(*imports.values()) | set(named if is_own(path) else ())
         if not path.is_relative_to(PACKAGE / "execution"):  # it starts every kind of job, and so imports everything
             needed = needed.union(*(files for piece, files in imports.items() if piece not in skipped))
-        needed = {file.resolve() for file in needed if file.exists()}
+        needed = {file for file in needed if file in modules or file.exists()}
         modules += sorted(file for file in needed if file.suffix == ".py" and file not in modules)
         others |= {file for file in needed if file.suffix != ".py"}
     return modules, others

@@ -197,7 +197,7 @@ def _merged(first: Plugin, second: Plugin) -> Plugin:
 def discover(kind: Kind) -> dict[str, Plugin]:
     """The built-in ones, those in ./methods, ./backbones or ./protocols, and installed packages' entry points."""
     plugins: dict[str, Plugin] = {}
-    for plugin in _candidates(kind):
+    for plugin in loading.once_a_command((kind, Path.cwd()), lambda: list(_candidates(kind))):
         plugins[plugin.name] = _merged(plugins[plugin.name], plugin) if plugin.name in plugins else plugin
     return plugins
 

@@ -3,11 +3,12 @@
 import ast
 import sys
 from collections.abc import Iterator
+from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 from harness import HOMES
-from harness.plugins.loading import PACKAGE, is_own, source
+from harness.plugins.loading import PACKAGE, is_own, once_a_command, source
 
 # These change no result: they report, store, plan, or read data whose content is fingerprinted.
 NOT_COMPUTING = {
@@ -36,10 +37,23 @@ def resolve(name: str, importer: Path) -> dict[Path, str]:
     """The files that importing a name runs, with their modules' names. Libraries are left out."""
     if name == ANY_NEIGHBOUR:
         return {path: path.stem for path in sorted(importer.parent.glob("*.py"))} if is_own(importer) else {}
-    parts, level = name.lstrip(".").split("."), len(name) - len(name.lstrip("."))
-    if parts[0] in sys.stdlib_module_names and not level:
+    if name.partition(".")[0] == "harness":
+        return _in_harness(name)
+    if name.partition(".")[0] in sys.stdlib_module_names or importer.is_relative_to(PACKAGE):
         return {}
-    folders = [str(importer.parents[level - 1])] if level else [str(PACKAGE.parent)] if parts[0] == "harness" else None
+    level = len(name) - len(name.lstrip("."))
+    folders = [str(importer.parents[level - 1])] if level else None
+    return once_a_command((name, str(folders), *sys.path), lambda: _search(name, folders))
+
+
+@cache
+def _in_harness(name: str) -> dict[Path, str]:
+    return _search(name, [str(PACKAGE.parent)])
+
+
+def _search(name: str, folders: list[str] | None) -> dict[Path, str]:
+    """`folders` are where the name's first part is looked for; None is wherever Python would look."""
+    parts = name.lstrip(".").split(".")
     found = {}
     for depth, part in enumerate(parts):
         package = ".".join(parts[:depth])
@@ -53,7 +67,7 @@ def resolve(name: str, importer: Path) -> dict[Path, str]:
             if not (is_own(path) or path.is_relative_to(PACKAGE)):
                 break
             if path != PACKAGE / "__init__.py":
-                found[path] = "" if level else ".".join(parts[: depth + 1])
+                found[path] = "" if name.startswith(".") else ".".join(parts[: depth + 1])
         # A namespace package's own list would be looked up again under its bare name.
         locations = getattr(spec.submodule_search_locations, "_path", spec.submodule_search_locations)
         if not (folders := list(locations or ())):

@@ -102,7 +102,12 @@ def test_the_programs_of_the_released_manual_run(tmp_path, monkeypatch):
     points, labels = builders.clouds(8, 64), np.arange(8) % 2
     graphs = [Data(pos=torch.as_tensor(cloud), y=torch.tensor([y])) for cloud, y in zip(points, labels, strict=True)]
     names = {"clouds": torch.rand(2, 128, 3), "Method": harness.Method, "views": [0, 1], "self": Mock()}
-    names |= {"train_points": points[:4], "train_labels": labels[:4], "test_points": points[4:], "test_labels": labels[4:]}
+    names |= {
+        "train_points": points[:4],
+        "train_labels": labels[:4],
+        "test_points": points[4:],
+        "test_labels": labels[4:],
+    }
     names |= {"ModelNet": lambda *_, train=True: graphs[:4] if train else graphs[4:]}
     for program in (each for each in programs if not each.startswith("# ")):
         exec(program, names)

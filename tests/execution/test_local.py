@@ -17,8 +17,8 @@ from harness.execution import schedule, workers
 from harness.execution.placement import place
 from harness.execution.planner import make_plan
 from harness.execution.request import Request
-from tests.execution.test_survival import EAGER_TO_SAVE
 from tests.execution.processes import BRIEF, WITH_PUPPET, computed, finish, leftovers, states, steps_taken, wait_until
+from tests.execution.test_survival import EAGER_TO_SAVE
 
 
 def test_parallel_jobs_give_the_serial_results(start, tmp_path, brief_serially):
