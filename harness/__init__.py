@@ -35,6 +35,8 @@ _NAMES = {
     "execution.describe": ["available", "settings_of"],
     "execution.embedding": ["embed"],
     "report.api": ["scores", "write_report"],
+    "runs.code_history": ["source"],
+    "runs.removal": ["remove"],
     "runs.curves": ["curves"],
     "runs.metrics": ["Metric"],
     "runs.status": ["status"],

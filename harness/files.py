@@ -18,6 +18,11 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def write_if_changed(path: Path, content: bytes) -> None:
+    if not path.exists() or path.read_bytes() != content:
+        write_atomically(path, content)
+
+
 def remove_partials(path: Path) -> None:
     """Those that killed writers left. Call it only while no one else can be writing the file."""
     for partial in path.parent.glob(f".{path.name}.*.partial"):

@@ -17,6 +17,8 @@ app = typer.Typer(
 app.command("run")(running.run)
 app.command("sweep")(running.sweep)
 app.command("status")(status.status)
+app.command("rm")(status.rm)
+app.command("source")(status.source)
 app.command("report")(report.report)
 app.command("embed")(running.embed)
 app.command("list")(plugins.show)

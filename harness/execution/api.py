@@ -11,13 +11,14 @@ import pandas as pd
 from harness import ranks
 from harness.errors import HarnessError
 from harness.execution import edits, slurm, torchrun, workers
+from harness.execution.experiments import as_config, with_config
 from harness.execution.forecast import forecast, show
 from harness.execution.plan import Plan
 from harness.execution.planner import make_plan
 from harness.execution.request import PLACING, Names, Request
 from harness.execution.schedule import OutdatedPlanError, Slot, Tally, schedule
 from harness.execution.sweeps import winners
-from harness.files import write_atomically
+from harness.files import write_if_changed
 from harness.plugins import loading
 from harness.plugins.published import ablations
 from harness.progress import console, silence
@@ -38,7 +39,8 @@ def run(method: Names | None = None, protocol: Names | None = None, **options: A
     Where data is missing or a job fails, the rest is run and stored, and then `HarnessError` is raised.
     """
     given: dict[str, Any] = options | {"method": method, "protocol": protocol}
-    request = Request(**{name: value for name, value in given.items() if value is not None})
+    given = {name: value for name, value in given.items() if value is not None}
+    request = Request(**with_config(given) if "config" in given else given)
     if request.executor == "slurm" and not request.dry_run:
         slurm.check_available()
     if request.tensorboard:
@@ -56,7 +58,7 @@ def sweep(ablation: Names | None = None, grid: Mapping[str, Any] | None = None, 
 
     `options` are those of `run`. A grid is scored on validation shapes. The frame's `changes` tell the rows apart.
     """
-    if not ablation and not grid:
+    if not (ablation or grid or options.get("config")):
         raise HarnessError(f"Give a --grid KEY=A,B or name an ablation. Choose from: {', '.join(ablations())}, all.")
     return run(ablation=ablation, grid=grid, **options)
 
@@ -109,10 +111,12 @@ def _note_command(plan: Plan, accepted: dict[str, Record]) -> None:
         for code in plan.code.values():
             code_history.keep_code(store, code)
         for plugin in {job.inputs.plugins["method"] for job in plan.jobs.values() if "method" in job.inputs.plugins}:
-            figures, copy = plugin.path.with_suffix(".toml"), store.published_path(plugin.name)
-            if figures.is_file() and not (copy.exists() and copy.read_bytes() == figures.read_bytes()):
-                write_atomically(copy, figures.read_bytes())
-        note_plan(store, request.command(), request.command(without=PLACING), plan.jobs.values())
+            if (figures := plugin.path.with_suffix(".toml")).is_file():
+                write_if_changed(store.published_path(plugin.name), figures.read_bytes())
+        path = note_plan(store, request.command(), request.command(without=PLACING), plan.jobs.values())
+        if config := as_config(plan, path.parent):
+            write_if_changed(path.with_suffix(".toml"), config.encode())
+            console.print(f"To repeat this command: --config {path.with_suffix('.toml')}")
         edits.accept(plan, accepted)
         edits.refresh(plan)
     except OSError as error:

@@ -56,6 +56,7 @@ class Request:
     method: Names | None = option(list, "A name, a comma list or all.", metavar="NAMES")
     protocol: Names | None = option(list, "A name, a comma list or all. Default: linear-probe.", metavar="NAMES")
     backbone: Names | None = option(list, "A name, a comma list or all. Default: the method's own.", metavar="NAMES")
+    config: Path | None = option(Path, "A TOML file of options. Those on the command line win.", metavar="FILE")
     checkpoint: Path | None = option(Path, "Weights to score, ours or another repository's.", metavar="FILE")
     encoder: Any = None  # from Python only: a module to score with the weights that it has
     name: str | None = option(
@@ -153,13 +154,16 @@ class Request:
         for key, value in {"partition": self.partition, "account": self.account, **self.sbatch}.items():
             if not re.fullmatch(r"[a-z][a-z_-]*", key) or not str(value).isprintable():
                 raise HarnessError(f"{key}={value!r} is not an option of sbatch. One is mem=32G.")
-        sources = listed([self.dataset, self.pretrain_data])
-        in_memory = self.encoder is not None or not all(isinstance(each, str | os.PathLike) for each in sources)
-        if in_memory and (self.executor == "slurm" or (self.jobs or len(listed(self.device))) > 1):
+        if self.holds_objects and (self.executor == "slurm" or (self.jobs or len(listed(self.device))) > 1):
             raise HarnessError(
                 "Other processes cannot see a dataset or encoder that is a Python object. "
                 "Save the shapes to a folder and the encoder under methods/, or run one job at a time."
             )
+
+    @property
+    def holds_objects(self) -> bool:
+        sources = listed([self.dataset, self.pretrain_data])
+        return self.encoder is not None or not all(isinstance(each, str | os.PathLike) for each in sources)
 
     def given(self) -> dict[str, Any]:
         """The options that are not at their defaults."""

@@ -5,12 +5,14 @@ import json
 import os
 import subprocess
 from contextlib import suppress
+from difflib import unified_diff
 from pathlib import Path
 
+from harness.errors import HarnessError
 from harness.files import write_atomically
 from harness.plugins import loading
 from harness.plugins.code import Code
-from harness.runs.job import digest
+from harness.runs.job import Job, digest
 from harness.runs.store import Store
 
 MOST_SIDE_FILES = 4  # code that reads more is reading a dataset, whose whole folder then counts
@@ -56,6 +58,41 @@ def changed_files(store: Store, earlier: str, code: Code) -> set[str] | None:
     now = {(path.name, share): shown_name(path) for path, share in code.files.items()}
     gone = {name for (base, _), name in before.items() if base not in {path.name for path in code.files}}
     return gone | {name for key, name in now.items() if key not in before}
+
+
+def _stored_files(store: Store, job: Job) -> tuple[dict[str, str], set[str]]:
+    """The text of each of a job's files, or its digest where it is not Python; and the git commits."""
+    files, commits = {}, set()
+    for code in job.code.values():
+        if not (path := store.folder / "code" / f"{Path(code).name}.json").exists():
+            raise HarnessError(
+                f"{store.folder} does not hold the code of {job.id}, as results of format 1 did not keep it."
+            )
+        listing = json.loads(path.read_bytes())
+        commits.add(listing["commit"] or "none")
+        for name, entry in listing["files"].items():
+            copy = path.parent / "sources" / Path(entry.get("source", "absent")).name
+            files[name] = copy.read_text(errors="replace") if copy.exists() else f"# digest {entry['digest']}\n"
+    return files, commits
+
+
+def source(job: str, other: str | None = None, results: str | Path = "results") -> str:
+    """The plug-ins and the user's files behind a job or a row's `group`; with `other`, the diff of all their code."""
+    store = Store(Path(results).expanduser())
+    records = store.records()
+    jobs = [store.named(start, records)[0] for start in filter(None, (job, other))]
+    # The code that really ran, where a result was kept across edits.
+    stored = [
+        _stored_files(store, r.job.replace(code=r.accepted_from[0].code) if r.accepted_from else r.job) for r in jobs
+    ]
+    lines = [f"# {r.job.title}, git commit {', '.join(sorted(c))}\n" for r, (_, c) in zip(jobs, stored, strict=True)]
+    old, new = stored[0][0], stored[-1][0]
+    if not other:
+        return "".join(lines + [f"\n# {name}\n{text}" for name, text in old.items() if not name.startswith("harness/")])
+    for name in sorted(old.keys() | new.keys()):
+        before, after = (files.get(name, "").splitlines(keepends=True) for files in (old, new))
+        lines += unified_diff(before, after, f"a/{name}", f"b/{name}")
+    return "".join(lines)
 
 
 def recall_side_files(store: Store) -> int:

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import pandas as pd
 from pydantic import BaseModel, ValidationError
 
 from harness.errors import HarnessError
-from harness.files import write_atomically
+from harness.files import write_if_changed
 from harness.runs.job import Job
 from harness.runs.records import superseded
 from harness.runs.store import Store
@@ -44,22 +44,33 @@ def _names(job: Job) -> Names:
     return [job.stage if name == "protocol" else getattr(job, name) for name in NAMES]
 
 
-def note_plan(store: Store, command: str, asked: str, jobs: Iterable[Job]) -> None:
+def note_plan(store: Store, command: str, asked: str, jobs: Iterable[Job]) -> Path:
     """Replaces the plan of the last run that `asked` for the same, so jobs of edited code do not stay listed."""
     path = store.folder / f"plans/{hashlib.sha256(asked.encode(errors='replace')).hexdigest()[:20]}.json"
-    content = _Planned(command=command, jobs={job.id: _names(job) for job in jobs}).model_dump_json().encode()
-    if not path.exists() or path.read_bytes() != content:
-        write_atomically(path, content)
+    write_if_changed(
+        path, _Planned(command=command, jobs={job.id: _names(job) for job in jobs}).model_dump_json().encode()
+    )
+    return path
+
+
+def _plans(store: Store) -> Iterator[tuple[Path, _Planned]]:
+    for path in store.folder.glob("plans/*.json"):
+        with suppress(ValidationError):  # the next run of its command writes it anew
+            yield path, _Planned.model_validate_json(path.read_bytes())
+
+
+def drop_from_plans(store: Store, job_ids: set[str]) -> None:
+    for path, plan in _plans(store):
+        plan.jobs = {job_id: names for job_id, names in plan.jobs.items() if job_id not in job_ids}
+        write_if_changed(path, plan.model_dump_json().encode())
 
 
 def status(results: str | Path = "results") -> pd.DataFrame:
     """One row for each job that a run has planned: its names, its `state`, any `error`, and the `command` that asks."""
     store = Store(Path(results).expanduser())
     rows: dict[str, list[object]] = {}
-    for path in store.folder.glob("plans/*.json"):
-        with suppress(ValidationError):  # the next run of its command writes it anew
-            plan = _Planned.model_validate_json(path.read_bytes())
-            rows |= {job_id: [*names, "left", None, plan.command] for job_id, names in plan.jobs.items()}
+    for _, plan in _plans(store):
+        rows |= {job_id: [*names, "left", None, plan.command] for job_id, names in plan.jobs.items()}
     records = store.records()  # a damaged record's job is left to do
     outdated = superseded(record.job for record in records)
     for record in records:

@@ -48,6 +48,14 @@ class Store:
                     skipped.append(str(error))
         return found
 
+    def named(self, start: str, records: list[Record]) -> list[Record]:
+        """The job whose id, or the jobs whose group, starts with these digits."""
+        names = {name for record in records for name in (record.job.id, record.job.group) if name.startswith(start)}
+        if len(names) != 1:
+            found = f"{len(names)} jobs or groups" if names else "no job or group"
+            raise HarnessError(f"{self.folder} has {found} whose id starts with {start!r}. `status --ids` lists them.")
+        return [record for record in records if names & {record.job.id, record.job.group}]
+
     def read(self, job_id: str) -> Record | None:
         try:
             return read_record(self.record_path(job_id))

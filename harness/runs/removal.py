@@ -1,0 +1,62 @@
+"""Deletes jobs from a results folder, with all that started from them."""
+
+from collections.abc import Collection
+from contextlib import ExitStack
+from pathlib import Path
+
+from harness.errors import HarnessError
+from harness.runs.job import Job
+from harness.runs.records import arrays_path
+from harness.runs.status import drop_from_plans
+from harness.runs.store import Store
+
+
+def _as_set(names: str | Collection[str]) -> set[str]:
+    return {name for text in ([names] if isinstance(names, str) else names) for name in text.split(",") if name}
+
+
+def remove(
+    job: str | Collection[str] = (),
+    *,
+    method: str | Collection[str] = (),
+    tag: str | Collection[str] = (),
+    failed: bool = False,
+    results: str | Path = "results",
+    dry_run: bool = False,
+) -> list[Job]:
+    """Deletes the jobs that fit every choice given, and their children, with their weights. Gives those jobs.
+
+    `job` takes ids, or the `group` of a row in scores.csv, or their first digits.
+    """
+    store, methods, tags = Store(Path(results).expanduser()), _as_set(method), _as_set(tag)
+    if not (job or methods or tags or failed):
+        raise HarnessError("Say what to remove: job ids, --method, --tag or --failed.")
+    records = store.records()
+    named = {record.job.id for start in _as_set(job) for record in store.named(start, records)}
+    chosen = {
+        record.job.id
+        for record in records
+        if (not job or record.job.id in named)
+        and (not methods or record.job.method in methods)
+        and (not tags or tags.intersection(record.job.tags))
+        and (not failed or record.error)
+    }
+    if not chosen:
+        raise HarnessError(f"No job in {store.folder} fits. `status` shows what it has.")
+    if tags:  # a pretraining that untagged jobs also started from is not the tag's alone
+        others = [each.job for each in records if each.job.id not in chosen]
+        while shared := chosen & {each.parent for each in others}:
+            chosen -= shared
+            others = [each.job for each in records if each.job.id in shared]
+    while children := {record.job.id for record in records if record.job.parent in chosen} - chosen:
+        chosen |= children
+    jobs = [record.job for record in records if record.job.id in chosen]
+    if not dry_run:
+        with ExitStack() as held:
+            for running in (each for each in jobs if not held.enter_context(store.claim(each.id))):
+                raise HarnessError(f"{running.title} is running, so nothing was removed. Stop it first.")
+            for path in map(store.record_path, chosen):
+                for file in (path, arrays_path(path), store.weights_path(path.stem), store.resume_path(path.stem)):
+                    file.unlink(missing_ok=True)
+        drop_from_plans(store, chosen)
+    return jobs

@@ -1,0 +1,120 @@
+"""Experiments as files, and looking after their results."""
+
+import shutil
+import tomllib
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import harness
+from harness.cli import app
+from harness.errors import HarnessError
+from harness.execution.experiments import with_config
+from harness.runs.store import Store
+from tests.execution.test_fair_comparison import save
+
+METHOD = """
+from harness import Method
+class Mine(Method):
+    default_backbone = "pointnet"
+    def forward(self, points):
+        return self.backbone(points).mean()
+"""
+EXPERIMENT = """
+method = "mine"
+dataset = "../scans"
+pretrain_data = "../scans"
+preset = "demo"
+seeds = 3
+
+[settings]
+epochs = 1
+backbone.width = 4
+
+[grid]
+lr = [0.01, 0.02]
+"""
+
+
+def command(*arguments, **options):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, **options)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, tiny):
+    for name, text in (("methods/mine.py", METHOD), ("experiments/a.toml", EXPERIMENT)):
+        (tmp_path / "project" / name).parent.mkdir(parents=True)
+        (tmp_path / "project" / name).write_text(text)
+    for name in ("train", "test"):
+        save(tmp_path / "project/scans" / name, getattr(tiny, name), tiny.class_names)
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path / "project"
+
+
+def test_a_file_runs_under_the_command_line_and_its_stored_copy_repeats_it_anywhere(project, tmp_path, monkeypatch):
+    command("sweep", "--config", "experiments/a.toml", "--seeds", 1, "--set", "backbone.width=2")
+    jobs = [record.job for record in Store(project / "results").records() if record.job.protocol]
+    assert {(job.settings["method"]["lr"], job.settings["backbone"]["width"], job.split) for job in jobs} == {
+        (0.01, 2, "val"),
+        (0.02, 2, "val"),
+    }
+    (stored,) = Path(shutil.move(project, tmp_path / "moved")).glob("results/plans/*.toml")
+    assert tomllib.loads(stored.read_text())["dataset"] == "../../scans" and str(tmp_path) not in stored.read_text()
+    monkeypatch.chdir(tmp_path)
+    assert "4 jobs are done, 4 of them before" in command("run", "--config", stored).stderr
+
+
+def test_a_setting_on_the_command_line_ends_the_files_grid_over_it(project):
+    options = with_config({"config": "experiments/a.toml", "settings": {"lr": 1}})
+    assert options["grid"] == {} and options["settings"] == {"epochs": 1, "backbone.width": 4, "lr": 1}
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("seed = 3", "Unknown key in .* 'seed'"),
+        ("deterministic = 'no'", "cannot be 'no'"),
+        ("seeds = ", "Fix .*b.toml"),
+    ],
+)
+def test_a_faulty_file_is_named(project, line, words):
+    Path("b.toml").write_text(line)
+    with pytest.raises(HarnessError, match=words):
+        harness.run(config="b.toml")
+
+
+def test_rm_shows_asks_and_takes_children_and_weights(quick, records, tmp_path):
+    quick("point-jem,untrained", backbone="pointnet")
+    pretraining = next(record.job.id for record in records() if record.job.pretrains)
+    options = ["--results", tmp_path / "results"]
+    assert pretraining[:8] in command("status", *options).output
+    refused = command("rm", pretraining[:8], *options, input="n\n")
+    assert "linear-probe" in refused.output and refused.exit_code == 1 and len(records()) == 4
+    command("rm", pretraining[:8], *options, input="y\n")
+    assert {record.job.method for record in records()} == {"untrained"}
+    assert len(list(tmp_path.glob("results/[rw]*/*"))) == 5 and set(harness.status(options[1])["state"]) == {"done"}
+
+
+def test_rm_by_tag_spares_a_pretraining_that_other_jobs_need(quick, records, tmp_path):
+    quick(backbone="pointnet")
+    quick(backbone="pointnet", settings={"linear-probe.svm_c": 5}, tag="trial")
+    assert [job.stage for job in harness.remove(tag="trial", results=tmp_path / "results")] == ["linear-probe"]
+    assert len(records()) == 2
+    for choice, words in (({}, "Say what"), ({"method": "nope"}, "No job"), ({"job": "zz"}, "no job or group")):
+        with pytest.raises(HarnessError, match=words):
+            harness.remove(**choice, results=tmp_path / "results")
+    with Store(tmp_path / "results").claim(records()[0].job.id), pytest.raises(HarnessError, match="is running"):
+        harness.remove(method="point-jem", results=tmp_path / "results")
+    assert len(records()) == 2
+
+
+def test_source_prints_the_code_behind_a_row_and_the_diff_between_two(project, tiny):
+    groups = []
+    for reduction in ("mean", "sum"):
+        Path("methods/mine.py").write_text(METHOD.replace("mean", reduction))
+        harness.run("mine", dataset=tiny, pretrain_data=tiny, preset="demo", settings={"epochs": 1})
+        groups.append(harness.scores()["group"][0])
+    assert METHOD in command("source", groups[0]).output
+    changed = [line for line in command("source", *groups).output.splitlines() if line.startswith(("- ", "+ "))]
+    assert [line.split()[-1] for line in changed] == ["self.backbone(points).mean()", "self.backbone(points).sum()"]
