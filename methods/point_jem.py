@@ -102,15 +102,12 @@ class PointJEM(Method):
 
     @classmethod
     def departures(cls, settings: JemSettings) -> list[Difference]:
-        guesses = []
+        guesses = {}
         if settings.crop or settings.cutout:
-            text = "the crop and cutout are guessed: STRL's, which the released script never applies"
-            guesses.append(Difference("guessed_crop", text=text))
+            guesses["guessed_crop"] = "the crop and cutout are guessed: STRL's, which the released script never applies"
         if not (settings.warmup or settings.final_lr):
-            guesses.append(
-                Difference("guessed_schedule", text="the schedule is guessed: a cosine to 0 without warm-up")
-            )
-        return guesses
+            guesses["guessed_schedule"] = "the schedule is guessed: a cosine to 0 without warm-up"
+        return [Difference(key, text=text) for key, text in guesses.items()]
 
     def inputs(self, clouds: Tensor) -> tuple[Tensor, ...]:
         points, s = self.backbone.settings.points, self.settings
