@@ -32,6 +32,12 @@ class View(Settings):
         clouds = self.sample(clouds, self.points)
         return augment.normalise(clouds) if self.normalise else clouds
 
+    def repeatably(self, clouds: Tensor) -> Tensor:
+        """`for_testing` without its draws: a sample starts at the first point, and a small cloud is repeated."""
+        if clouds.shape[1] > self.points and self.sampling.startswith("farthest"):
+            clouds = augment.sample_farthest(clouds, self.points, random_start=False)
+        return self.for_testing(clouds.repeat(1, -(-self.points // clouds.shape[1]), 1)[:, : self.points])
+
     def is_random(self, stored_points: int) -> bool:
         return stored_points < self.points or (stored_points > self.points and not self.sampling.endswith("first"))
 

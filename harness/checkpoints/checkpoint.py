@@ -3,13 +3,16 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import ValidationError
 from torch import nn
 
 from harness.backbones.base import Backbone, BackboneSettings
+from harness.backbones.recipes import View
 from harness.backbones.weights import Weights, is_weights_file
 from harness.checkpoints.conversion import checked, shapes_of, translated
 from harness.checkpoints.layouts import recognise
@@ -97,13 +100,26 @@ def read_checkpoint(path: str | Path, network: type[nn.Module] | None = None) ->
         raise HarnessError(f"Cannot read {path}: {error.strerror or error}.") from error
 
 
+def _as_in_the_probe(view: View, _: nn.Module, inputs: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, Any]:
+    """A hook, so that the module keeps its class and the keys of its weights."""
+    points = inputs[0] if inputs else options.pop("pos" if "pos" in options else "points")
+    if (batch := inputs[1] if inputs[1:] else options.pop("batch", None)) is None:
+        return (view.repeatably(points),), options
+    clouds = points[batch.argsort(stable=True)].split(batch.bincount().tolist())
+    return (torch.cat([view.repeatably(cloud[None]) for cloud in clouds]),), options
+
+
 def load_backbone(path: str | Path, network: type[nn.Module] | None = None, **settings: Any) -> Backbone:
     """The backbone in a checkpoint of any supported layout, on the CPU and in evaluation mode.
 
-    It maps clouds (B, N, 3) to features. `settings` change what weights cannot reveal, such as `k=40`.
+    It maps clouds (B, N, 3), or torch-geometric's `(pos, batch)`, to features, after sampling them as the probe does.
+    `settings` change what weights cannot reveal, such as `k=40`.
     `network` is the class of a backbone of your own, where its file is not in ./backbones.
     """
     checkpoint = read_checkpoint(path, network)
     for repair in checkpoint.repairs():
         warnings.warn(f"{checkpoint.path}: {repair}", stacklevel=2)
-    return checkpoint.weights(settings).build().eval()
+    repeatable = {"random_start": False} if hasattr(checkpoint.found.settings, "random_start") else {}
+    backbone = checkpoint.weights(repeatable | settings).build().eval()
+    backbone.register_forward_pre_hook(partial(_as_in_the_probe, backbone.probe_recipe(backbone.settings)), with_kwargs=True)
+    return backbone

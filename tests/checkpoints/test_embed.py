@@ -26,7 +26,7 @@ def test_the_command_writes_features_that_load_without_pickle(tmp_path, checkpoi
 
 def test_rows_are_the_backbones_features_in_order(checkpoint, shapes):
     clouds = torch.tensor(np.concatenate([shapes.train.points, shapes.test.points]))
-    expected = harness.load_backbone(checkpoint)(clouds).detach().numpy()
+    expected = harness.load_backbone(checkpoint, points=128)(clouds).detach().numpy()
     np.testing.assert_allclose(embed(shapes, checkpoint=checkpoint)["features"], expected, atol=1e-5)
 
 

@@ -97,7 +97,7 @@ def test_the_programs_of_the_released_manual_run(tmp_path, monkeypatch):
     scores = harness.run("contrast,graph-contrast,untrained", "linear-probe,nearest-neighbour", **small)
     assert len(scores.groupby(["method", "backbone", "protocol"])) == 8
 
-    monkeypatch.setattr(harness, "run", partial(harness.run, **small), raising=False)
+    monkeypatch.setattr(harness, "run", partial(harness.run, dataset="demo-parts", seeds=1), raising=False)
     shutil.copytree("my-scans", "scans")
     points, labels = builders.clouds(8, 64), np.arange(8) % 2
     graphs = [Data(pos=torch.as_tensor(cloud), y=torch.tensor([y])) for cloud, y in zip(points, labels, strict=True)]

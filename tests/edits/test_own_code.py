@@ -337,7 +337,7 @@ def test_the_lower_error_leads(write, run, report):
         METHOD.replace("class Mine(", "class Worse(").replace('as_backbone(Net, "net")', '"pointnet"'),
     )
     write("methods/better.py", Path("methods/worse.py").read_text().replace("Worse", "Better"))
-    error = '"rmse": trial.seed / 100 + (9 if trial.weights.provenance.method == "worse" else 1)'
+    error = '"rmse": (1 + trial.seed / 100) * (9 if trial.weights.provenance.method == "worse" else 1)'
     write("protocols/spread.py", PROTOCOL.replace('"spread": 1 * features.std().item()', error))
     run("worse,better", seeds=3)
     assert report().set_index("method")["leads"].to_dict() == {"better": True, "worse": False}

@@ -8,6 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 import harness
+from harness.backbones.weights import Weights
 from harness.cli import app
 from harness.data.overlap import shared_shapes
 from harness.errors import HarnessError
@@ -109,10 +110,12 @@ def test_a_method_with_its_own_initial_weights_gets_a_control_with_them(plan):
     assert spread("untrained", "point-mae") == pytest.approx(0.02, rel=0.2) and spread("untrained", "") > 0.2
 
 
-def test_each_seed_of_a_control_has_its_own_network(quick):
-    """On all of their points, PointNet's features depend on its weights alone."""
-    scores = quick("untrained", backbone="pointnet", seeds=3, settings={"backbone.points": 256})
-    assert scores.query("metric == 'class_accuracy'").groupby("seed")["value"].sum().nunique() > 1
+def test_each_seed_of_a_control_has_its_own_calibrated_network(quick, monkeypatch):
+    build, states = Weights.build, []
+    monkeypatch.setattr(Weights, "build", lambda self, **changes: states.append(self.state) or build(self, **changes))
+    quick("untrained", backbone="pointnet", seeds=3)
+    assert len({state["fuse.linear.weight"].sum().item() for state in states}) == 3
+    assert all(state["fuse.norm.running_mean"].any() for state in states)
 
 
 def test_a_recipe_that_freezes_is_also_run_as_its_control_is(plan):

@@ -59,7 +59,7 @@ def test_accept_edits_adopts_format_1_as_done(tmp_path):
     results, before = shutil.copytree(STORED.folder, tmp_path / "results"), harness.scores(STORED.folder)
     (probe,) = (record for record in STORED.records() if record.job.protocol)
     command = ["run", *probe.job.command, "--seeds", "1", "--device", "cpu", "--results", str(results)]
-    assert "costs 2 finished jobs" in CliRunner().invoke(app, [*command, "--dry-run"]).stderr
+    assert "Changed: pointssl-bench's version." in CliRunner().invoke(app, [*command, "--dry-run"]).stderr
     for more in (["--accept-edits"], []):
         assert "2 jobs are done, 2 of them before this run" in CliRunner().invoke(app, command + more).stderr
     after = harness.scores(results)
