@@ -28,18 +28,20 @@ class BackboneSettings(Settings):
 
 
 def shortened(recipe: Recipe, purpose: Purpose, preset: Preset) -> Recipe:
-    """A published recipe at a preset's length, in steps. A model from scratch levels off in these on validation."""
+    """A published recipe at a preset's length, in steps. docs/protocols.md says how they were chosen."""
     if preset == "paper":
         return recipe
     steps = {
         "small": {"classification": 6000, "few-shot": 300, "few-labels": 1000, "segmentation": 3000},
-        "demo": {"classification": 300, "few-shot": 100, "few-labels": 100, "segmentation": 300},
+        "demo": {"classification": 400, "few-shot": 200, "few-labels": 400, "segmentation": 300},
     }
     # Freezing suits a long run only, and a gain is measured without it.
     recipe = recipe.replace(steps=steps[preset][purpose], epochs=10 if preset == "small" else 5, frozen=0)
-    if purpose == "segmentation":  # so few steps at Adam's published rate would barely move a new head
-        return recipe.replace(batch_size=8, lr=recipe.lr * (1 if recipe.optimiser == "sgd" else 10))
-    return recipe.replace(batch_size=16) if preset == "demo" else recipe
+    # So few steps at Adam's published rate would barely move a new head, or a tiny network.
+    batch_size, faster = (
+        (8, 10) if purpose == "segmentation" else (16, 3) if preset == "demo" else (recipe.batch_size, 1)
+    )
+    return recipe.replace(batch_size=batch_size, lr=recipe.lr * (1 if recipe.optimiser == "sgd" else faster))
 
 
 class Backbone(nn.Module):

@@ -121,5 +121,7 @@ def load_backbone(path: str | Path, network: type[nn.Module] | None = None, **se
         warnings.warn(f"{checkpoint.path}: {repair}", stacklevel=2)
     repeatable = {"random_start": False} if hasattr(checkpoint.found.settings, "random_start") else {}
     backbone = checkpoint.weights(repeatable | settings).build().eval()
-    backbone.register_forward_pre_hook(partial(_as_in_the_probe, backbone.probe_recipe(backbone.settings)), with_kwargs=True)
+    backbone.register_forward_pre_hook(
+        partial(_as_in_the_probe, backbone.probe_recipe(backbone.settings)), with_kwargs=True
+    )
     return backbone
