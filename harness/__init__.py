@@ -36,6 +36,8 @@ _NAMES = {
     "execution.embedding": ["embed"],
     "report.api": ["scores", "write_report"],
     "report.own_table": ["table"],
+    "runs.code_history": ["source"],
+    "runs.removal": ["remove"],
     "runs.curves": ["curves"],
     "runs.metrics": ["Metric"],
     "runs.status": ["status"],
