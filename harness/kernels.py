@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,13 @@ def _as_array(tensor: Tensor) -> np.ndarray:
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).contiguous().numpy(force=True)
 
 
+@functools.lru_cache(1)  # setting it takes as long as a small kernel
+def _use_threads(count: int, caller: int) -> None:
+    """Numba keeps a count for each calling thread."""
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    torch.set_num_threads(count)  # the two can share one OpenMP runtime, whose count Numba resets when it starts
+
+
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compiles a function of arrays into one that takes tensors and runs on torch's number of threads.
 
@@ -65,12 +73,8 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> None:
-        threads = torch.get_num_threads()
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-        compiled(*(_as_array(a) if isinstance(a, Tensor) else a for a in arguments))
-        # Numba and torch can share one OpenMP runtime, whose thread count Numba resets when it starts.
-        if torch.get_num_threads() != threads:
-            torch.set_num_threads(threads)
+        _use_threads(torch.get_num_threads(), threading.get_ident())
+        compiled(*[_as_array(a) if isinstance(a, Tensor) else a for a in arguments])
 
     return call
 

@@ -54,7 +54,7 @@ class Block(nn.Module):
         rate = self.attention_dropout.p if self.training else 0.0
         if runs_on_cpu_kernels(qkv) and products.USES_TILES and qkv.dtype != torch.float64:
             asking = torch.arange(qkv.shape[1])[slice(None) if rows is None else rows]
-            mask = torch.ones(len(qkv) if rate else 0, self.heads, qkv.shape[1], len(asking), dtype=torch.float32)
+            mask = torch.ones(len(qkv) if rate else 0, self.heads, len(asking), qkv.shape[1], dtype=torch.float32)
             return Attention.apply(qkv, asking, self.attention_dropout(mask)).flatten(2)
         q, k, v = (t.transpose(1, 2) for t in qkv.unbind(2))
         q = q[:, :, rows] if isinstance(rows, (Tensor, slice)) else q

@@ -33,8 +33,8 @@ def _attend(qkv: np.ndarray, rows: np.ndarray, mask: np.ndarray, for_out: np.nda
         kv, block = np.zeros((4, tokens, padded), np.float32), np.zeros((3, LANES, padded), np.float32)
         keys, values, for_keys, for_values = kv[0], kv[1], kv[2], kv[3]
         queries, arriving, result = block[0], block[1], block[2]
-        scores, panel = np.empty((2, tokens, LANES), np.float32), np.empty((width, LANES), np.float32)
-        weights, for_weights, zero = scores[0], scores[1], np.zeros((1, LANES), np.float32)
+        scores, panel = np.ones((3, tokens, LANES), np.float32), np.empty((width, LANES), np.float32)
+        weights, for_weights, kept, zero = scores[0], scores[1], scores[2], np.zeros((1, LANES), np.float32)
         for token in range(tokens):
             for j in range(0, width, LANES):
                 store(keys, (token, j), scale * load(qkv, (cloud, token, 1, head, j)))
@@ -47,6 +47,8 @@ def _attend(qkv: np.ndarray, rows: np.ndarray, mask: np.ndarray, for_out: np.nda
                     store(result, (i, j), full(zero, 0))
                     if backward:
                         store(arriving, (i, j), load(for_out, (cloud, first + i, 0, head, j)))
+            if len(mask):
+                pack_transposed(mask[cloud, head, first:], kept)
             pack_transposed(queries, panel)
             multiply_panel(keys[:, :width], panel, zero, 1, weights)
             top, total, mean = full(zero, -np.inf), full(zero, 0), full(zero, 0)
@@ -60,12 +62,11 @@ def _attend(qkv: np.ndarray, rows: np.ndarray, mask: np.ndarray, for_out: np.nda
                 pack_transposed(arriving, panel)
                 multiply_panel(values[:, :width], panel, zero, 1, for_weights)
                 for token in range(tokens):
-                    kept = load(mask, (cloud, head, token, first)) if len(mask) else full(zero, 1)
-                    store(for_weights, (token, 0), kept * load(for_weights, (token, 0)))
+                    store(for_weights, (token, 0), load(kept, (token, 0)) * load(for_weights, (token, 0)))
                     mean += inverse * load(weights, (token, 0)) * load(for_weights, (token, 0))
             for token in range(tokens):
                 weight = inverse * load(weights, (token, 0))
-                store(weights, (token, 0), weight * load(mask, (cloud, head, token, first)) if len(mask) else weight)
+                store(weights, (token, 0), weight * load(kept, (token, 0)))
                 if backward:
                     store(for_weights, (token, 0), weight * (load(for_weights, (token, 0)) - mean))
             if backward:
@@ -84,7 +85,7 @@ def _attend(qkv: np.ndarray, rows: np.ndarray, mask: np.ndarray, for_out: np.nda
 class Attention(torch.autograd.Function):
     """Of the tokens `rows` to all. qkv is (clouds, tokens, 3, heads, width).
 
-    `mask`, unless empty, multiplies the weights, and is (clouds, heads, tokens, rows).
+    `mask`, unless empty, multiplies the weights, and is (clouds, heads, rows, tokens).
     """
 
     @staticmethod

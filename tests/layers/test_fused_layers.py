@@ -174,7 +174,7 @@ def test_attention_dropout_multiplies_the_weights():
     torch.manual_seed(0)
     qkv, mask = torch.randn(2, 37, 3, 2, 8, requires_grad=True), 2.0 * torch.randint(2, (2, 2, 37, 37))
     q, k, v = qkv.permute(2, 0, 3, 1, 4)
-    plain = (((q @ k.mT / 8**0.5).softmax(-1) * mask.mT) @ v).transpose(1, 2)
+    plain = (((q @ k.mT / 8**0.5).softmax(-1) * mask) @ v).transpose(1, 2)
     fused = Attention.apply(qkv, torch.arange(37), mask)[:, :, 0]
     torch.testing.assert_close(*([out, *torch.autograd.grad(out.cos().sum(), qkv)] for out in (fused, plain)))
 
