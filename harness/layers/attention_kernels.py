@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit, prange
+from numba import prange
 from torch import Tensor
 
-from harness.kernels import kernel
+from harness.kernels import helper, kernel
 from harness.products import multiply_panel, pack_transposed
 from harness.vectors import LANES, add, exp, full, load, store, where
 
 BLOCK = 4096
 
 
-@njit(inline="always")
-def _add_product(first: np.ndarray, second: np.ndarray, total: np.ndarray) -> None:
-    for j in range(0, total.shape[1], LANES):
-        multiply_panel(first, second[:, j:], total[:, j:], 1, total[:, j:])
+@helper
+def _multiply(first: np.ndarray, second: np.ndarray, start: np.ndarray, out: np.ndarray) -> None:
+    for j in range(0, out.shape[1], LANES):
+        multiply_panel(first, second[:, j:], start[:, j:], 1, out[:, j:])
 
 
 @kernel
@@ -34,7 +34,7 @@ def _attend(qkv: np.ndarray, rows: np.ndarray, mask: np.ndarray, for_out: np.nda
         keys, values, for_keys, for_values = kv[0], kv[1], kv[2], kv[3]
         queries, arriving, result = block[0], block[1], block[2]
         scores, panel = np.ones((3, tokens, LANES), np.float32), np.empty((width, LANES), np.float32)
-        weights, for_weights, kept, zero = scores[0], scores[1], scores[2], np.zeros((1, LANES), np.float32)
+        weights, for_weights, kept, zero = scores[0], scores[1], scores[2], np.zeros((1, padded), np.float32)
         for token in range(tokens):
             for j in range(0, width, LANES):
                 store(keys, (token, j), scale * load(qkv, (cloud, token, 1, head, j)))
@@ -44,13 +44,12 @@ def _attend(qkv: np.ndarray, rows: np.ndarray, mask: np.ndarray, for_out: np.nda
             for i in range(count):
                 for j in range(0, width, LANES):
                     store(queries, (i, j), load(qkv, (cloud, rows[first + i], 0, head, j)))
-                    store(result, (i, j), full(zero, 0))
                     if backward:
                         store(arriving, (i, j), load(for_out, (cloud, first + i, 0, head, j)))
             if len(mask):
                 pack_transposed(mask[cloud, head, first:], kept)
             pack_transposed(queries, panel)
-            multiply_panel(keys[:, :width], panel, zero, 1, weights)
+            _multiply(keys[:, :width], panel, zero, weights)
             top, total, mean = full(zero, -np.inf), full(zero, 0), full(zero, 0)
             for token in range(tokens):
                 top = where(load(weights, (token, 0)) > top, load(weights, (token, 0)), top)
@@ -60,7 +59,7 @@ def _attend(qkv: np.ndarray, rows: np.ndarray, mask: np.ndarray, for_out: np.nda
             inverse = 1 / total
             if backward:
                 pack_transposed(arriving, panel)
-                multiply_panel(values[:, :width], panel, zero, 1, for_weights)
+                _multiply(values[:, :width], panel, zero, for_weights)
                 for token in range(tokens):
                     store(for_weights, (token, 0), load(kept, (token, 0)) * load(for_weights, (token, 0)))
                     mean += inverse * load(weights, (token, 0)) * load(for_weights, (token, 0))
@@ -70,9 +69,9 @@ def _attend(qkv: np.ndarray, rows: np.ndarray, mask: np.ndarray, for_out: np.nda
                 if backward:
                     store(for_weights, (token, 0), weight * (load(for_weights, (token, 0)) - mean))
             if backward:
-                _add_product(weights[:, :count], arriving, for_values)
-                _add_product(for_weights[:, :count], queries, for_keys)
-            _add_product((for_weights if backward else weights).T, keys if backward else values, result[:count])
+                _multiply(weights[:, :count], arriving, for_values, for_values)
+                _multiply(for_weights[:, :count], queries, for_keys, for_keys)
+            _multiply(scores[int(backward), :, :count].T, keys if backward else values, zero, result[:count])
             for i in range(count):
                 for j in range(0, width, LANES):
                     add(out, (cloud, rows[first + i] if backward else first + i, 0, head, j), load(result, (i, j)))
