@@ -132,6 +132,15 @@ class _Spool:
             self.hash = hashlib.file_digest(file, "sha256")
         self.hash.update(b"".join(self.digests) + json.dumps(self.labels).encode())
 
+    def shuffle(self, width: int) -> None:
+        """Follows `finish`, so that the fingerprint stays that of the files' own order."""
+        for kind, (dtype, point_shape) in ROWS.items() if self.sizes else ():
+            rows = np.memmap(
+                self.stem.with_suffix(f".{kind}"), dtype, "r+", shape=(len(self.sizes), width, *point_shape)
+            )
+            for row, size in zip(rows, self.sizes, strict=True):
+                row[:] = row[np.resize(np.random.default_rng(0).permutation(min(size, width)), width)]
+
 
 def pack(contents: Contents, folder: Path, source: str) -> None:
     census = PartCensus() if contents.category_parts is None else None
@@ -167,6 +176,8 @@ def pack(contents: Contents, folder: Path, source: str) -> None:
     readings = [f"{count:,} of the shapes: {reading}" for reading, count in counts]
     for spool in spools:
         spool.finish(width, category_parts, census)
+        if contents.shuffle:
+            spool.shuffle(width)
 
     identity = [train.hash.hexdigest(), test.hash.hexdigest(), width, contents.class_names, category_parts]
     summary = {

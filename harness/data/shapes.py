@@ -63,6 +63,7 @@ class Contents:
     val: Iterable[Shape | Problem] = ()
     up_axis: str | None = None  # set for a user's own data alone
     details: tuple[str, ...] = ()
+    shuffle: bool = False  # each cloud's points and parts, where the first points of a file do not cover its shape
 
 
 def untrained_class(name: str, class_name: str) -> Problem:

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 import harness
 from harness.backbones.dgcnn import DGCNN
 from harness.backbones.pointnet import PointNet
-from harness.data.benchmarks.shapenetpart import LAYOUTS
+from harness.data.catalog import load_dataset
 
 
 @pytest.mark.parametrize("backbone", [PointNet, DGCNN])
@@ -40,6 +40,6 @@ def test_shapenetparts_files_are_not_cropped_and_keep_their_parts(tmp_path):
     (tmp_path / "train_test_split/shuffled_train_file_list.json").write_text('["shape_data/02691156/plane"]')
     points = scan()
     np.savetxt(tmp_path / "02691156/plane.txt", np.column_stack([points, points, points[:, 0] > 0.5]))
-    [shape] = LAYOUTS[0].read(tmp_path).train
+    shape = load_dataset("shapenetpart", tmp_path).train[0]
     assert gap_ratio(shape.points) < 1.2
     assert shape.points[shape.parts == 0, 0].max() < shape.points[shape.parts == 1, 0].min()

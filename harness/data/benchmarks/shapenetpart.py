@@ -11,7 +11,7 @@ from harness.data.benchmarks.layout import Layout, labelled
 from harness.data.formats.clouds import read_cloud
 from harness.data.parallel import Entry, read_files
 from harness.data.places import entries, files_under
-from harness.data.shapes import Contents, Shape, prepared
+from harness.data.shapes import Contents, Shape, normalised
 from harness.differences import Difference
 from harness.errors import HarnessError
 
@@ -80,8 +80,7 @@ def _with_parts(shape: Shape, synset: str, counts_from_one: bool) -> Shape:
     if shape.parts is None:
         raise HarnessError("has no part labels in its last column")
     parts = shape.parts + (PARTS[label][0] - 1 if counts_from_one else 0)
-    # Shuffled, as the files' first points do not cover the shape.
-    return prepared(labelled(shape.points, label, len(CLASSES), parts, PARTS[label]), up_axis="y")
+    return normalised(labelled(shape.points, label, len(CLASSES), parts, PARTS[label]))
 
 
 def _read_text(path: Path) -> Shape:
@@ -124,7 +123,7 @@ def _file_layout(
             else ()
         )
         train, test, val = (read_files(folder, split, read) for split in splits)
-        return Contents(train, test, sum(map(len, splits)), CLASSES, PARTS, notes, val)
+        return Contents(train, test, sum(map(len, splits)), CLASSES, PARTS, notes, val, shuffle=True)
 
     return Layout("shapenetpart", title, name, is_in, files, read_all, (13998, 2874), len(CLASSES), release=release)
 

@@ -165,3 +165,12 @@ def test_a_wrong_shard_is_refused(tmp_path, arrays, message):
     write_h5(folder / "ply_data_test0.h5", **arrays)
     with pytest.raises(HarnessError, match=message):
         load_dataset(folder, None)
+
+
+def test_shapenetpart_parts_follow_their_shuffled_points(tmp_path):
+    name, folder = build(tmp_path, "shapenetpart-text")
+    train = load_dataset(name, tmp_path).train
+    rows = np.loadtxt(folder / train.names[0])
+    order = np.linalg.norm(train.points[0][:, None] - unit_sphere(rows), axis=2).argmin(axis=1)
+    assert sorted(order[: len(rows)]) == list(range(len(rows))) != order[: len(rows)].tolist()
+    np.testing.assert_array_equal(train.parts[0], rows[order, -1])

@@ -26,6 +26,11 @@ def test_cars_with_parts(shared_data):
     assert (len(validation.train), len(validation.test)) == (100, 18)
 
 
+def test_fingerprints_stay_as_stored_results_know_them(shared_data):
+    found = [load_dataset(sample, None, "z").fingerprint for sample in sorted((shared_data / "samples").iterdir())]
+    assert found == ["cf07c3c89b53bed0", "14bd6410de675ba2", "f589ba4d6f9bf5a1", "7b6fd81bbfbe61c6"]
+
+
 @pytest.mark.parametrize(
     ("sample", "benchmark_name", "shapes", "flat_class"),
     [
