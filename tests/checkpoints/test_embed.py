@@ -9,6 +9,7 @@ import harness
 from harness import HarnessError
 from harness.cli import app
 from harness.data.demo import demo_dataset
+from tests.checkpoints.files import lightning, saved, tiny
 
 embed = partial(harness.embed, settings={"backbone.points": 128}, device="cpu")
 
@@ -40,7 +41,8 @@ def test_arrays_and_folders_without_labels(tmp_path, checkpoint):
     np.testing.assert_allclose(from_array["features"], from_folder["features"], atol=1e-5)
 
 
-def test_the_seed_fixes_the_draws(checkpoint, shapes):
+def test_the_seed_fixes_the_draws(tmp_path, shapes):
+    checkpoint = saved(tmp_path / "x.ckpt", lightning(tiny("transformer")[1]))
     first, again, other = (
         embed(shapes, checkpoint=checkpoint, settings={"backbone.points": 64}, seed=seed)["features"]
         for seed in (0, 0, 1)
