@@ -1,98 +1,28 @@
 """Fine-tuning on a few shapes of a few classes: 5 and 10 ways by 10 and 20 shots. Each seed is a fold."""
 
-from dataclasses import replace
-from itertools import product
-from typing import Annotated
-
-import numpy as np
-from pydantic import Field, PositiveInt
-
 from harness.backbones.recipes import Recipe
 from harness.contracts.finetuning import Finetuning
-from harness.contracts.protocol import Task, Trial
-from harness.data.catalog import published_folds
-from harness.data.dataset import Dataset, Split
-from harness.differences import Difference
-from harness.errors import HarnessError
-
-PUBLISHED_FOLDS = 10
-PUBLISHED_QUERIES = 20
+from harness.contracts.folds import Folds, FoldSettings
+from harness.contracts.protocol import Task
 
 
-class FewShotSettings(Recipe):
-    ways: tuple[Annotated[int, Field(ge=2)], ...] = Field(default=(5, 10), min_length=1)
-    shots: tuple[PositiveInt, ...] = Field(default=(10, 20), min_length=1)
-    queries: PositiveInt = PUBLISHED_QUERIES
-    """Test shapes of each class."""
-    published_folds: bool = True
-    """Use ModelNet40's published folds where the data folder has them."""
+class FewShotSettings(FoldSettings, Recipe):
+    pass
 
 
-def eligible_classes(dataset: Dataset, shot: int, queries: int) -> np.ndarray:
-    assert dataset.train.labels is not None and dataset.test.labels is not None
-    train, test = (
-        np.bincount(y, minlength=len(dataset.class_names)) for y in (dataset.train.labels, dataset.test.labels)
-    )
-    return np.flatnonzero((train >= shot) & (test >= queries))
-
-
-def draw_fold(dataset: Dataset, way: int, shot: int, queries: int, fold: int) -> Dataset:
-    """Depends on its arguments alone, so every method meets the same folds."""
-    random = np.random.default_rng([way, shot, fold])
-    classes = random.choice(eligible_classes(dataset, shot, queries), way, replace=False)
-
-    def draw(split: Split, each: int) -> Split:
-        shapes = [random.choice(np.flatnonzero(split.labels == label), each, replace=False) for label in classes]
-        return replace(split[np.concatenate(shapes)], labels=np.arange(way).repeat(each))
-
-    names = tuple(dataset.class_names[label] for label in classes)
-    return replace(dataset, train=draw(dataset.train, shot), test=draw(dataset.test, queries), class_names=names)
-
-
-class FewShot(Finetuning):
+class FewShot(Folds, Finetuning):
     def defaults(self) -> FewShotSettings:
-        settings = FewShotSettings(**self.setup.recipe("few-shot").model_dump())
-        if self.setup.validating and self.dataset.test.labels is not None:  # a hold-out may have fewer shapes a class
-            counts = np.sort(np.bincount(self.dataset.test.labels))[::-1][: max(settings.ways)]
-            return settings.replace(queries=int(np.clip(counts[-1], 1, settings.queries)))
-        return settings
+        return FewShotSettings(**self.setup.recipe("few-shot").model_dump(), queries=self.queries())
 
-    @property
-    def _has_published(self) -> bool:
-        return self.dataset.name == "modelnet40" and not self.setup.validating  # those folds hold test shapes
-
-    def _published(self, settings: FewShotSettings, fold: int) -> Dataset | None:
-        if settings.published_folds and self._has_published and settings.queries == PUBLISHED_QUERIES:
-            return published_folds(self.setup.data_folder, settings.ways[0], settings.shots[0], fold)
-        return None
-
-    def tasks(self, settings: FewShotSettings) -> list[Task]:
-        self.setup.require_classes()
-        tasks, too_large = [], []
-        for way, shot in product(settings.ways, settings.shots):
-            name, one = f"{way}-way-{shot}-shot", settings.replace(ways=(way,), shots=(shot,))
-            published = [fold for i in range(PUBLISHED_FOLDS) if (fold := self._published(one, i))]
-            folds = {f"fold {i}": fold.fingerprint for i, fold in enumerate(published)}
-            if folds and self.setup.seeds > PUBLISHED_FOLDS:
-                raise HarnessError(
-                    f"There are only {PUBLISHED_FOLDS} published few-shot folds. "
-                    "Ask for fewer --seeds, or --set few-shot.published_folds=false."
-                )
-            if not folds and len(eligible_classes(self.dataset, shot, settings.queries)) < way:
-                too_large.append(name)
-                continue
-            seeded = (Difference("folds", "seeded", "seeded folds, not the published ones"),) * self._has_published
-            differences = published[0].differences if published else seeded
-            tasks.append(self.task(name, one, way * shot, spread="folds", fingerprints=folds, differences=differences))
-        if too_large:
-            self.left_out.append(
-                f"too few classes have the shapes for {', '.join(too_large)} with {settings.queries} test shapes each; "
-                "lower few-shot.ways, few-shot.shots or few-shot.queries with --set"
+    def tasks(self, settings: FoldSettings) -> list[Task]:
+        return [
+            self.task(
+                each.setting,
+                each.settings,
+                each.settings.ways[0] * each.settings.shots[0],
+                spread=each.spread,
+                fingerprints=each.fingerprints,
+                differences=each.differences,
             )
-        return tasks
-
-    def problem(self, trial: Trial) -> Dataset:
-        settings = trial.task.settings
-        return self._published(settings, trial.seed) or draw_fold(
-            self.dataset, settings.ways[0], settings.shots[0], settings.queries, trial.seed
-        )
+            for each in super().tasks(settings)
+        ]

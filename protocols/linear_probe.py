@@ -51,12 +51,7 @@ class LinearProbe(Protocol):
     def tasks(self, settings: ProbeSettings) -> list[Task]:
         self.setup.require_classes()
         self.setup.backbone_settings.override({"points": settings.points}, "linear-probe.")
-        is_random = (
-            settings.classifier == "linear-layer"
-            or not self.setup.pretrained  # each seed has its own random network
-            or self.setup.backbone_settings.is_random()
-            or any(settings.is_random(split.points.shape[1]) for split in (self.dataset.train, self.dataset.test))
-        )
+        is_random = settings.classifier == "linear-layer" or self.setup.features_vary(settings)
         return [Task(settings.classifier, settings, self.setup.seeds if is_random else 1)]
 
     def evaluate(self, trial: Trial) -> Outcome:

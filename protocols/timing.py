@@ -6,6 +6,7 @@ from harness.contracts.protocol import Protocol, Task, Trial, scores
 from harness.errors import UnsupportedError
 from harness.runs.records import Outcome
 from harness.settings import Settings
+from harness.training.sizes import SIZES
 
 
 class ProjectionSettings(Settings):
@@ -27,7 +28,7 @@ class Timing(Protocol):
 
     def evaluate(self, trial: Trial) -> Outcome:
         if trial.parent and trial.parent.timed_on:  # not so if it was resumed on other hardware
-            times = {name: float(value) for name, value in trial.parent.details.items()}
+            times = {name: float(value) for name, value in trial.parent.details.items() if name not in SIZES}
             return Outcome(scores=scores("measured", times), timed_on=trial.parent.timed_on)
         assert self.setup.pretraining
         times = self.setup.pretraining.project(trial.engine, **trial.task.settings.model_dump())

@@ -35,8 +35,9 @@ def shortened(recipe: Recipe, purpose: Purpose, preset: Preset) -> Recipe:
         "small": {"classification": 6000, "few-shot": 300, "few-labels": 1000, "segmentation": 3000},
         "demo": {"classification": 400, "few-shot": 200, "few-labels": 400, "segmentation": 300},
     }
+    length = steps[preset].get(purpose, steps[preset]["classification"])
     # Freezing suits a long run only, and a gain is measured without it.
-    recipe = recipe.replace(steps=steps[preset][purpose], epochs=10 if preset == "small" else 5, frozen=0)
+    recipe = recipe.replace(steps=length, epochs=10 if preset == "small" else 5, frozen=0)
     # So few steps at Adam's published rate would barely move a new head, or a tiny network.
     batch_size, faster = (
         (8, 10) if purpose == "segmentation" else (16, 3) if preset == "demo" else (recipe.batch_size, 1)
@@ -98,5 +99,5 @@ class Backbone(nn.Module):
         return PartSegmenter(self, self.feature_width, self.local_width, self.head_width, categories, parts)
 
     def freezable_parameters(self) -> Iterator[nn.Parameter]:
-        """Those that a recipe's frozen epochs hold still."""
+        """Those that a recipe's `frozen_part=blocks` holds still."""
         return self.parameters()

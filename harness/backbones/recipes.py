@@ -10,7 +10,9 @@ from torch import Tensor
 from harness.data import augment
 from harness.settings import DropRate, Fraction, ScaleRange, Settings, TrainingSettings
 
-Purpose = Literal["classification", "few-shot", "few-labels", "segmentation"]
+# "classification", "few-shot", "few-labels", "segmentation", or a protocol's own, which is tuned as classification
+# by every backbone and method that does not know it.
+Purpose = str
 MOST_PASSES = 500  # over the training shapes, in a run that is set in steps
 
 
@@ -51,7 +53,9 @@ class Recipe(TrainingSettings, View):
     steps: NonNegativeInt = 0
     """Unless 0, the length of the run, of which each epoch is an equal part. Setting `epochs` turns it off."""
     frozen: Fraction = 0.0
-    """The share of the epochs for which a pretrained encoder stays frozen."""
+    """The share of the epochs for which `frozen_part` is held still. Setting it to 1 freezes the whole backbone."""
+    frozen_part: Literal["blocks", "backbone"] = "blocks"
+    """With `blocks`, a transformer's patch and position embeddings still train, and BatchNorm's statistics move."""
     smoothing: DropRate = 0.0
     smooth_other_classes: bool = False
     """Whether `smoothing` is shared among the wrong classes only."""
@@ -72,6 +76,8 @@ class Recipe(TrainingSettings, View):
     """Changes to backbone settings that keep its weights' shapes, as JSON."""
 
     def override(self, changes: Mapping[str, Any], prefix: str = "") -> Self:
+        if "frozen_part" not in changes and "frozen" in changes and super().override(changes, prefix).frozen == 1:
+            changes = {**changes, "frozen_part": "backbone"}
         return super().override({"steps": 0, **changes} if "epochs" in changes else changes, prefix)
 
     def steps_per_epoch(self, shapes: int) -> int:

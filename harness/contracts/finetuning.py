@@ -1,7 +1,7 @@
 """The base of protocols that fine-tune, test after every epoch, and read both the best epoch and the last."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from harness.backbones.recipes import Recipe
 from harness.backbones.weights import Weights
 from harness.contracts.protocol import Protocol, Task, Trial, accuracies, scores
 from harness.data.batches import Batches
-from harness.data.dataset import Dataset
+from harness.data.dataset import Dataset, Split
 from harness.differences import Difference
 from harness.errors import DivergedError
 from harness.exhibits import Exhibit
@@ -78,6 +78,21 @@ class Finetuning(Protocol):
         predicted = predictions.cpu().numpy()
         return {trial.task.setting: Reading(accuracies(predicted, batches.split.labels), predicted)}
 
+    def test_sets(self, trial: Trial) -> Iterator[tuple[str, Split]]:
+        """Further test sets, each with the setting to report it under. Only the last epoch meets them."""
+        yield from ()
+
+    def finish(self, model: Supervised, trial: Trial, outcome: Outcome) -> None:
+        """Adds what is measured once, after the last epoch."""
+        for name, shapes in self.test_sets(trial):
+            renamed = replace(trial, task=replace(trial.task, setting=name))
+            for setting, reading in self.read(model, Batches(shapes, trial.engine.device), renamed).items():
+                outcome.scores += scores(setting, reading.metrics)
+                # Tests of significance compare whole numbers with the first test set's labels.
+                classes = reading.per_shape.dtype.kind != "f"
+                shares = (reading.per_shape == shapes.labels).astype(float) if classes else reading.per_shape
+                outcome.per_shape[f"{setting}/last"] = shares.tolist()
+
     def exhibits(self, model: Supervised, trial: Trial) -> dict[str, Exhibit]:
         """Figures of the first seed's last epoch."""
         return {}
@@ -112,6 +127,7 @@ class Finetuning(Protocol):
         outcome = Outcome(curves=trainer.curves, per_shape={"labels": problem.test.labels.tolist()})
         outcome.class_names = list(problem.class_names)
         outcome.exhibits = self.exhibits(model, trial) if trial.seed == 0 else {}
+        self.finish(model, trial, outcome)
         for setting, readings in chosen.items():
             for selection, (metrics, per_shape) in readings.items():
                 if selection == "best":

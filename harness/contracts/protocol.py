@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from harness.backbones.base import Backbone, BackboneSettings, shortened
-from harness.backbones.recipes import Purpose, Recipe
+from harness.backbones.recipes import Purpose, Recipe, View
 from harness.backbones.weights import Weights
 from harness.data.dataset import Dataset
 from harness.differences import Difference
@@ -44,6 +44,15 @@ class Setup:
             if (own := self.recipe_of.recipe(published, purpose, benchmark)) != published:
                 recipe = shortened(own, purpose, self.preset)
         return recipe if self.pretrained else recipe.replace(frozen=0)
+
+    def probe_view(self) -> View:
+        """How the backbone's frozen features are taken."""
+        return View(**self.backbone.probe_recipe(self.backbone_settings).model_dump(include=set(View.model_fields)))
+
+    def features_vary(self, view: View) -> bool:
+        """Whether the seed can change frozen features. A control has a network for each seed."""
+        sampled = any(view.is_random(split.points.shape[1]) for split in (self.dataset.train, self.dataset.test))
+        return sampled or not self.pretrained or self.backbone_settings.is_random()
 
     def require_classes(self) -> None:
         dataset = self.dataset
@@ -126,3 +135,13 @@ def accuracies(predictions: np.ndarray, labels: np.ndarray) -> dict[str, float]:
 
 def scores(setting: str, metrics: dict[str, float], selection: Selection = "last") -> list[Score]:
     return [Score(setting=setting, metric=name, value=value, selection=selection) for name, value in metrics.items()]
+
+
+def classified(setting: str, predictions: np.ndarray, dataset: Dataset) -> Outcome:
+    """The accuracies of predictions for the test shapes, with what tests of significance and figures need."""
+    assert dataset.test.labels is not None
+    return Outcome(
+        scores=scores(setting, accuracies(predictions, dataset.test.labels)),
+        per_shape={"labels": dataset.test.labels.tolist(), f"{setting}/last": predictions.tolist()},
+        class_names=list(dataset.class_names),
+    )

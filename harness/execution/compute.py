@@ -21,6 +21,7 @@ from harness.training import pretraining
 from harness.training.engine import Engine
 from harness.training.method import Method
 from harness.training.pretraining import Pretraining
+from harness.training.sizes import sizes_of
 from harness.training.tensorboard import curve_log
 
 
@@ -144,6 +145,8 @@ def compute(job: Job, store: Store, engine: Engine) -> tuple[Outcome, Weights | 
     if job.kind == "evaluate":
         task_of(job)  # before the seed is set, as it may draw
     engine.start_job(job.seed)
-    if job.kind == "import":
-        return Outcome(), imported_weights(job)[0]
-    return (_pretrain if job.kind == "pretrain" else _evaluate)(job, store, engine)
+    if job.kind == "evaluate":
+        return _evaluate(job, store, engine)
+    outcome, weights = (Outcome(), imported_weights(job)[0]) if job.kind == "import" else _pretrain(job, store, engine)
+    outcome.details |= sizes_of(weights, engine)
+    return outcome, weights

@@ -14,7 +14,7 @@ from harness.plugins.loading import PACKAGE, is_own, once_a_command, source
 NOT_COMPUTING = {
     "harness": {"authoring", "checkpoints", "cli", "execution", "plugins", "report", "runs"}
     | {"differences", "errors", "exhibits", "files", "progress"},
-    "harness.training": {"memory", "monitor", "signals", "tensorboard", "tsne"},
+    "harness.training": {"memory", "monitor", "signals", "sizes", "tensorboard", "tsne"},
     "harness.data": {"benchmarks", "catalog", "demo", "formats", "in_memory", "overlap", "own"},
 }
 ANY_NEIGHBOUR = "*"  # stands for a module whose name is computed

@@ -1,6 +1,6 @@
 """A backbone with a head, trained on labels: whole shapes' classes or their points' parts."""
 
-from typing import cast
+from typing import Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +20,7 @@ class Supervised(Objective):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        self.recipe = recipe
+        self.recipe, self.backbone_frozen = recipe, False
 
     @property
     def tuned_backbone(self) -> Backbone:
@@ -30,8 +30,20 @@ class Supervised(Objective):
         raise NotImplementedError
 
     def before_epoch(self, epoch: int) -> None:
-        for parameter in self.tuned_backbone.freezable_parameters():
-            parameter.requires_grad_(epoch >= round(self.recipe.frozen * self.recipe.epochs))
+        backbone, whole = self.tuned_backbone, self.recipe.frozen_part == "backbone"
+        frozen = epoch < round(self.recipe.frozen * self.recipe.epochs)
+        for parameter in backbone.parameters() if whole else backbone.freezable_parameters():
+            parameter.requires_grad_(not frozen)
+        if whole:
+            self.backbone_frozen = frozen
+            self.train(self.training)
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen backbone keeps its BatchNorm statistics too, and drops nothing."""
+        super().train(mode)
+        if self.backbone_frozen:
+            self.tuned_backbone.eval()
+        return self
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.cross_entropy(self.logits(*inputs[:-1]), inputs[-1])

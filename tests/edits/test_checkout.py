@@ -67,7 +67,7 @@ def digests(checkout):
     [
         ("harness/data/augment.py", "def normalise(", "def normalize(", EVERYTHING),
         ("harness/layers/attention.py", "def standardise(", "def standardize(", {"point_jepa"}),
-        ("protocols/few_shot.py", "[way, shot, fold]", "[fold]", {"few_shot"}),
+        ("harness/contracts/folds.py", "[way, shot, fold]", "[fold]", {"few_shot"}),
         ("methods/point_jem.py", "Mutual information between segments", "Information", set()),
         ("methods/point_jem.py", "epochs=200", "epochs=300", set()),
         ("harness/backbones/base.py", '"few-labels": ', '"few-labels": 1 + ', set()),

@@ -49,7 +49,8 @@ def test_validation_shares_a_pretraining_on_other_shapes_with_the_test_set(plan)
     assert on_val[0].id == on_test[0].id and on_val[1].id != on_test[1].id
 
 
-def test_validation_never_takes_the_published_folds(plan, tmp_path):
+@pytest.mark.parametrize("protocol", ["few-shot", "few-shot-probe"])
+def test_validation_never_takes_the_published_folds(plan, tmp_path, protocol):
     shapes = [(np.random.default_rng(i).random((32, 6), np.float32), i % 5, np.int32(i % 5)) for i in range(150)]
     for fold in range(10):
         write_pickle(
@@ -59,7 +60,7 @@ def test_validation_never_takes_the_published_folds(plan, tmp_path):
     options = {"dataset": objects, "data": tmp_path / "data", "preset": "demo", "backbone": "pointnet"}
     for split in ("test", "val"):
         jobs = plan(
-            "untrained", "few-shot", split=split, settings={"few-shot.ways": "5", "few-shot.shots": "10"}, **options
+            "untrained", protocol, split=split, settings={f"{protocol}.ways": "5", f"{protocol}.shots": "10"}, **options
         )
         assert ("fold 0" in jobs[-1].fingerprints) == (split == "test")
 

@@ -55,7 +55,7 @@ def test_settings_data_and_pretraining_seeds_each_make_other_jobs(quick, tiny, r
     ("options", "expected"),
     [
         ({"method": "jepa"}, "Unknown method 'jepa'. Choose from: point2vec, point-jem"),
-        ({"protocol": "probe"}, "Unknown protocol 'probe'. Choose from: few-shot, finetune"),
+        ({"protocol": "probe"}, "Unknown protocol 'probe'. Choose from: few-shot, few-shot-probe"),
         ({"backbone": "vit"}, "Unknown backbone 'vit'. Choose from: dgcnn, pointnet, transformer"),
         ({"dataset": "mn40"}, "Unknown dataset 'mn40'. Choose from: modelnet40"),
         ({"preset": "big"}, "Choose from: demo, small, paper"),
@@ -107,6 +107,19 @@ def test_what_can_run_runs_and_what_is_missing_is_listed(quick, tiny, records, t
     assert {record.job.method for record in records()} == {"untrained"}
 
 
+def test_an_absent_default_dataset_stops_only_the_protocol_that_needs_it(quick, records, tmp_path, monkeypatch):
+    (tmp_path / "protocols").mkdir()
+    (tmp_path / "protocols/present.py").write_text(
+        "from harness import Protocol\nfrom harness.runs.records import Outcome\n"
+        "class Present(Protocol):\n    datasets = ('demo-parts',)\n"
+        "    def evaluate(self, trial):\n        return Outcome()\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(HarnessError, match="modelnet40 is not in"):
+        quick("untrained", "knn,present", backbone="pointnet", dataset=None, preset="small", data=tmp_path)
+    assert {record.job.protocol for record in records() if not record.error} - {"", None} == {"present"}
+
+
 def test_demo_shapes_never_stand_in_for_a_named_dataset(tmp_path):
     with pytest.raises(HarnessError, match="modelnet40 is not here"):
         harness.run("point-jem", dataset="modelnet40", results=tmp_path)
@@ -137,8 +150,9 @@ def test_curves_reach_tensorboard(quick, tmp_path):
 
 def test_a_dry_run_estimates_every_job_and_stores_nothing(quick, tmp_path):
     settings = {"few-shot.ways": "2", "few-shot.shots": "2", "few-shot.queries": 2, "label-fraction.percents": "50"}
+    settings |= {"few-shot-probe.ways": "2", "few-shot-probe.shots": "2", "few-shot-probe.queries": 2}
     plan = quick("point-jepa", "all", settings, dry_run=True)
-    assert plan["protocol"].nunique() == 7 and plan["seconds"].notna().all()
+    assert plan["protocol"].nunique() == 10 and plan["seconds"].notna().all()
     assert not (tmp_path / "results").exists()
 
 

@@ -14,6 +14,7 @@ DEMO = [
     *["run", "--method", "point-jepa", "--protocol", "all", "--seeds", 2, "--threads", 1, "--device", "cpu"],
     *["--dataset", "demo-objects,demo-parts", "--set", "epochs=8", "--set", "finetune.epochs=3"],
     *["--set", "few-shot.ways=5", "--set", "few-shot.shots=10", "--set", "label-fraction.percents=20"],
+    *["--set", "few-shot-probe.ways=5", "--set", "few-shot-probe.shots=10", "--set", "robustness.epochs=1"],
 ]
 
 pytestmark = pytest.mark.slow
@@ -22,7 +23,7 @@ pytestmark = pytest.mark.slow
 def scores_csv(folder):
     harness.write_report(folder / "results", figures=False)
     table = pd.read_csv(folder / "results/report/scores.csv", dtype=str, encoding="utf-8-sig")
-    assert table["protocol"].nunique() == 6
+    assert table["protocol"].nunique() == 9
     return table.query("protocol != 'timing'").reset_index(drop=True)
 
 

@@ -37,6 +37,9 @@ TUNING = {
     "few-shot": BRIEF | {"ways": (4,), "shots": (22,), "queries": SHAPES // CLASSES},
     "label-fraction": BRIEF | {"percents": (90,)},
     "part-seg": BRIEF,
+    "knn": {},
+    "few-shot-probe": {"ways": (4,), "shots": (22,), "queries": SHAPES // CLASSES},
+    "robustness": BRIEF,
 }
 # Method, backbone, protocol, and whose recipe tunes the backbone. DGCNN and PointNet are tuned from scratch, as the
 # rounding errors of their pretraining would grow in a second training.
@@ -57,6 +60,9 @@ CASES = [
     "untrained pointnet label-fraction backbone",
     "untrained transformer linear-probe backbone",
     "untrained dgcnn linear-probe backbone",
+    "untrained pointnet knn backbone",
+    "untrained pointnet few-shot-probe backbone",
+    "untrained pointnet robustness backbone",
 ]
 
 
@@ -105,7 +111,7 @@ def measure(case, shapes, results, step_losses):
     else:  # the probe's view of a cloud, whose changes can leave an accuracy within its tolerance
         features = harness.embed(shapes, method=method, results=results, device="cpu")["features"]
         values |= {f"feature norm {shape}": float(np.linalg.norm(features[shape])) for shape in range(CLASSES)}
-    if TUNING[protocol]:
+    if "epochs" in TUNING[protocol]:
         epochs = np.reshape(step_losses, (BRIEF["epochs"], -1)).mean(1)
         values |= {f"loss tuning {epoch}": loss for epoch, loss in enumerate(epochs, 1)}
     return values

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from harness.backbones.dgcnn import DGCNN, DGCNNSettings
 from harness.backbones.transformer import PointTransformer, TransformerSettings
-from harness.contracts.protocol import accuracies
+from harness.contracts.folds import draw_fold
+from harness.contracts.protocol import Setup, accuracies
 from harness.data.demo import demo_dataset
-from protocols.few_shot import draw_fold
+from protocols.knn import knn_predictions
 from protocols.label_fraction import labelled_subset
 from tests.data.builders import write_pickle
 
@@ -17,6 +18,17 @@ from tests.data.builders import write_pickle
 def test_class_accuracy_weighs_classes_alike():
     found = accuracies(np.array([0, 0, 0, 0]), np.array([0, 0, 0, 2]))
     assert found == {"accuracy": 75, "class_accuracy": 50}
+
+
+def test_neighbours_go_by_cosine_and_a_tie_to_the_first_class():
+    features, labels = np.array([[9, 0], [1, 0.5], [0, 1]]), np.array([2, 1, 0])
+    assert [knn_predictions(features, labels, np.array([[1, 0]]), k).item() for k in (1, 2)] == [2, 1]
+
+
+@pytest.mark.parametrize("backbone", [DGCNN, PointTransformer])
+def test_a_protocols_own_purpose_is_tuned_as_classification(tiny, backbone):
+    setup = Setup(tiny, backbone, backbone.defaults("demo"), "demo", 1)
+    assert setup.recipe("retrieval") == setup.recipe("classification")
 
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=300), st.integers(0, 99))

@@ -34,6 +34,15 @@ def test_frozen_epochs_hold_only_the_blocks_still(tiny):
         assert moved == {"embedding", "position"} | ({"encoder"} if epoch else set())
 
 
+def test_frozen_set_to_one_holds_the_whole_backbone_and_its_statistics_still(tiny):
+    recipe = classifier(tiny)[0].recipe.override({"epochs": "1", "frozen": "1"})
+    model, trainer = classifier(tiny, **recipe.model_dump())
+    before = snapshot(model)
+    list(trainer.epochs("test"))
+    assert {key.partition(".")[0] for key, value in snapshot(model).items() if not value.equal(before[key])} == {"head"}
+    assert recipe.override({"frozen": 1, "frozen_part": "blocks"}).frozen_part == "blocks"
+
+
 def test_warming_up_changes_nothing(tiny):
     model, trainer = classifier(tiny, batch_size=32)
     before, random = snapshot(model), torch.get_rng_state()
