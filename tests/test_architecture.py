@@ -51,7 +51,7 @@ def test_each_layer_imports_only_from_those_before_it():
 
 
 def test_the_harness_never_branches_on_a_method_or_a_protocol():
-    names = {*discover("method"), *discover("protocol")} - {"few-shot"}  # also the name of a recipe's purpose
+    names = {*discover("method"), *discover("protocol")} - {"few-shot", "knn"}  # also a purpose and an operator
     for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "runs/format_1.py"}:  # which recorded names, not facts
         tests = [node for node in nodes(path) if isinstance(node, ast.Compare | ast.Match | ast.Dict | ast.Subscript)]
         constants = {node.value for test in tests for node in ast.walk(test) if isinstance(node, ast.Constant)}

@@ -24,7 +24,7 @@ Kind = Literal["method", "protocol", "backbone"]
 KINDS: tuple[Kind, ...] = ("method", "backbone", "protocol")
 T = TypeVar("T")
 
-BASES = {"method": {"Method", "Backbone"}, "protocol": {"Protocol", "Finetuning"}, "backbone": {"Backbone"}}
+BASES = {"method": {"Method", "Backbone"}, "protocol": {"Protocol", "Finetuning", "Folds"}, "backbone": {"Backbone"}}
 OTHER_BASES_FROM = {"torch", "torch_geometric", "numpy", "pydantic", "sklearn", *sys.stdlib_module_names}
 
 
