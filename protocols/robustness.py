@@ -70,7 +70,7 @@ class Robustness(Finetuning):
                 return False
             return True
 
-        return once_a_command(("accepts", backbone, settings.model_dump_json(), points), attempt)
+        return once_a_command(("accepts", backbone.name, settings.model_dump_json(), points), attempt)
 
     def tasks(self, settings: RobustnessSettings) -> list[Task]:
         self.setup.require_classes()
