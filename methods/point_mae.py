@@ -1,6 +1,5 @@
 """Point-MAE (Pang et al., 2022): rebuild the points of hidden patches from the visible ones."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,8 +7,9 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from harness import Method, Preset, TrainingSettings
+from harness.backbones.mae_recipes import ORIGIN_CENTRES, mae_recipe, timm_schedule
 from harness.backbones.recipes import Purpose, Recipe
-from harness.backbones.transformer import PointTransformer
+from harness.backbones.transformer import PointTransformer, initialise
 from harness.data import augment
 from harness.differences import Difference
 from harness.geometry import chamfer, gather
@@ -20,19 +20,6 @@ from harness.layers.linear import Linear
 class MaeSettings(TrainingSettings):
     mask_ratio: float = Field(default=0.6, gt=0, lt=1)
     decoder_depth: PositiveInt = 4
-
-
-def timm_schedule(epochs: int, cosine: str = "whole-run") -> dict[str, Any]:
-    """The released loops step the rate one epoch late. All but segmentation's run one epoch more than they say."""
-    return {"epochs": epochs, "warmup": 10 / epochs, "cosine": cosine, "schedule_offset": -1}
-
-
-def initialise(module: nn.Module, draw: Callable[[Tensor], Tensor]) -> None:
-    for layer in module.modules():
-        if isinstance(layer, nn.Linear):
-            draw(layer.weight)
-            if layer.bias is not None:
-                nn.init.zeros_(layer.bias)
 
 
 class PointMAE(Method):
@@ -51,7 +38,7 @@ class PointMAE(Method):
         drop_paths = rising(network.drop_path, settings.decoder_depth)
         self.decoder = Encoder(network.width, network.heads, drop_paths, qkv_bias=False)
         self.to_points = Linear(network.width, 3 * network.group_size)
-        initialise(backbone, lambda weight: nn.init.normal_(weight, std=0.02))
+        initialise(backbone)
         initialise(self.decoder, nn.init.xavier_uniform_)
 
     @classmethod
@@ -70,28 +57,11 @@ class PointMAE(Method):
 
     @classmethod
     def departures(cls, settings: MaeSettings) -> list[Difference]:
-        # Its CUDA sampler skips points within 0.032 of it.
-        return [Difference("origin_centres", text="patch centres may lie at the origin")]
+        return [ORIGIN_CENTRES]
 
     @classmethod
     def recipe(cls, recipe: Recipe, purpose: Purpose, benchmark: str | None) -> Recipe:
-        network = recipe.backbone | {"dropout": 0.0, "attention_dropout": 0.0, "drop_path": 0.1}
-        recipe = recipe.replace(frozen=0, smoothing=0, clip=10, decay_vectors=False)
-        recipe = recipe.replace(normalise=False, rotate=False, scale_per_cloud=True)
-        if purpose == "segmentation":
-            network |= {"segmenter": "concatenate", "interpolation_eps": 1e-8}
-            schedule = timm_schedule(300, cosine="one-epoch-more")
-            return recipe.replace(**schedule, scale_per_axis=False, shift=0.1, backbone=network)
-        return recipe.replace(
-            **timm_schedule(151 if purpose == "few-shot" else 301),
-            lr=5e-4,
-            sampling="farthest-from-first",
-            oversample=1200 / 1024,
-            scale=(2 / 3, 3 / 2),
-            shift=0.2,
-            augmented_votes=True,
-            backbone=network | {"class_token": True, "random_start": False},
-        )
+        return mae_recipe(recipe, purpose)
 
     def inputs(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
         points = augment.normalise(augment.sample_shuffled(clouds, self.backbone.settings.points))

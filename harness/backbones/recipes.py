@@ -41,6 +41,10 @@ class ProbeRecipe(View):
 class Recipe(TrainingSettings, View):
     frozen: Fraction = 0.0
     """The share of the epochs for which a pretrained encoder stays frozen."""
+    frozen_lr: NonNegativeFloat = 0.0
+    """Unless 0, the frozen epochs' own rate, which falls evenly to a tenth. The schedule then starts after them."""
+    head_lr_factor: PositiveFloat = 1.0
+    """Unless 1, the head and any class token train at this multiple of the rate, and all of them decay."""
     smoothing: DropRate = 0.0
     smooth_other_classes: bool = False
     """Whether `smoothing` is shared among the wrong classes only."""
@@ -50,7 +54,9 @@ class Recipe(TrainingSettings, View):
     scale_per_axis: bool = True
     shift: NonNegativeFloat = 0.0
     rotate: bool = False
-    """About the up axis, by one angle per batch."""
+    """About the up axis."""
+    rotate_per_cloud: bool = False
+    """Otherwise one angle serves the whole batch."""
     oversample: float = Field(default=1.0, ge=1, le=8)
     """Training takes this many times the points by `sampling`, and then a random choice of those."""
     augmented_votes: bool = False
@@ -67,6 +73,12 @@ class Recipe(TrainingSettings, View):
         clouds = augment.sample_farthest(clouds, drawn, random_start=not voting)
         return self.augmented(augment.sample_shuffled(clouds, self.points))
 
+    def learning_rate(self, step: int, steps: int) -> float:
+        held = round(self.frozen * self.epochs) * steps // self.epochs if self.frozen_lr else 0
+        if step < held:
+            return self.frozen_lr * (1 - 0.9 * step / held)
+        return super().learning_rate(step - held, steps - held)
+
     def augmented(self, clouds: Tensor) -> Tensor:
         """Moves the points and keeps their order."""
         clouds = augment.scale_axes(clouds, *self.scale, self.scale_per_cloud, self.scale_per_axis)
@@ -74,4 +86,4 @@ class Recipe(TrainingSettings, View):
             clouds = augment.shift(clouds, self.shift)
         if self.normalise:
             clouds = augment.normalise(clouds)
-        return augment.rotate_about_up(clouds, per_cloud=False) if self.rotate else clouds
+        return augment.rotate_about_up(clouds, self.rotate_per_cloud) if self.rotate else clouds

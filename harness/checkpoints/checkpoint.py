@@ -79,7 +79,7 @@ def _own(path: Path, network: type[nn.Module] | None) -> Checkpoint:
 
 def _foreign(path: Path) -> Checkpoint:
     tensors, stored = read_foreign(path)
-    translation = recognise(tensors)
+    translation = recognise({key: tensor.shape for key, tensor in tensors.items()})
     weights, reset = checked(translated(tensors, translation, stored), translation.their_key)
     unused = (key.removeprefix(translation.prefix) for key in tensors if not translation.our_key(key))
     left_out = tuple(dict.fromkeys(key.partition(".")[0] for key in unused))

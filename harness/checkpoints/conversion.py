@@ -1,5 +1,6 @@
 """Turns a file's tensors into a backbone's. Each is used, or known to be no part of it, or the load is refused."""
 
+import fnmatch
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -73,10 +74,11 @@ def translated(tensors: dict[str, Tensor], translation: Translation, stored: dic
             "Copies that differ": [f"{a} and {b}" for a, b in copies.items() if not _agree(tensors[a], tensors[b])],
         }
     )
-    values: dict[str, Any] = {setting: len(state[key]) for setting, key in network.sizes.items()}
+    values: dict[str, Any] = {
+        setting: len(state[key]) // network.size_units.get(setting, 1) for setting, key in network.sizes.items()
+    }
     values |= {setting: key in state for setting, key in network.switches.items()}
-    if network.repeats:
-        values[network.repeats] = translation.blocks(state)
+    values |= {setting: len(fnmatch.filter(state, wildcard)) for setting, wildcard in network.repeats.items()}
     backbone = find("backbone", network.backbone).load(Backbone)
     source = translation.layout.settings | _from_stored(stored)
     if network.fixed.get("trunk") == "segmentation":  # part segmentation doubles these again

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -37,7 +37,8 @@ class Network(_Recognisable):
     modules: dict[str, list[str]] = {}  # our name, and all those under which the same module is stored
     sizes: dict[str, str] = {}  # settings that are the length of one of our tensors
     switches: dict[str, str] = {}  # settings that are on where one of our tensors is present
-    repeats: str = ""  # the setting that counts the numbered blocks
+    size_units: dict[str, int] = {}  # where that length is a multiple of the setting
+    repeats: dict[str, str] = {}  # settings that count our keys which match a wildcard
     fixed: dict[str, Any] = {}  # settings that the names reveal
 
 
@@ -47,6 +48,7 @@ class Layout(_Recognisable):
     name: str
     method: str = ""  # whose published figures these weights may be compared with
     labelled: bool = False  # whether the script trains on labels
+    square: str = ""  # a key whose tensor must be a square matrix, where names alone cannot tell two layouts apart
     prefixes: list[str] = [""]
     networks: list[str] = []
     places: dict[str, list[str]] = {}  # what each {place} in the network's names stands for
@@ -67,9 +69,9 @@ def _numbered(key: str) -> tuple[str, str]:
 
 
 def _rename(key: str, modules: dict[str, list[str]]) -> list[str]:
-    if key in modules:  # a tensor that belongs to no layer
-        return modules[key]
     for general, number in ((key, ""), _numbered(key)):
+        if general in modules:  # a tensor that belongs to no layer, or has another name within it
+            return [name.replace(BLOCK_NUMBER, number) for name in modules[general]]
         module, _, tensor = general.rpartition(".")
         if module in modules:
             return [f"{name.replace(BLOCK_NUMBER, number)}.{tensor}" for name in modules[module]]
@@ -107,13 +109,10 @@ class Translation:
     def leaves_out(self, key: str) -> bool:
         return self.layout.leaves_out(key) or self.network.leaves_out(key.removeprefix(self.prefix))
 
-    def blocks(self, our_keys: Iterable[str]) -> int:
-        numbered = (_numbered(key) for key in our_keys)
-        return len({number for key, number in numbered if key.rpartition(".")[0] in self.network.modules} - {""})
 
-
-def recognise(keys: Collection[str]) -> Translation:
-    layout = next(layout for layout in LAYOUTS if layout.fits(keys))  # the last has no marks
+def recognise(shapes: Mapping[str, Sequence[int]]) -> Translation:
+    keys, squares = shapes.keys(), {key for key, shape in shapes.items() if len(shape) == 2 and shape[0] == shape[1]}
+    layout = next(each for each in LAYOUTS if each.fits(keys) and each.square in {"", *squares})  # the last fits all
     if layout.refusal:
         raise RefusedError(layout.refusal)
     for prefix in layout.prefixes:

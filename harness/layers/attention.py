@@ -49,24 +49,26 @@ class Block(nn.Module):
         self.fc1, self.fc2 = Linear(width, 4 * width), Linear(4 * width, width)
         self.dropout, self.attention_dropout = Dropout(dropout), Dropout(attention_dropout)
 
-    def mix(self, qkv: Tensor, rows: Rows) -> Tensor:
+    def mix(self, qkv: Tensor, rows: Rows, mask: Tensor | None = None) -> Tensor:
         """Attention: (B, tokens, 3, heads, width) to (B, rows, heads · width)."""
         rate = self.attention_dropout.p if self.training else 0.0
-        if runs_on_cpu_kernels(qkv) and products.USES_TILES and qkv.dtype != torch.float64:
+        if mask is None and runs_on_cpu_kernels(qkv) and products.USES_TILES and qkv.dtype != torch.float64:
             asking = torch.arange(qkv.shape[1])[slice(None) if rows is None else rows]
-            mask = torch.ones(len(qkv) if rate else 0, self.heads, qkv.shape[1], len(asking), dtype=torch.float32)
-            return Attention.apply(qkv, asking, self.attention_dropout(mask)).flatten(2)
+            kept = torch.ones(len(qkv) if rate else 0, self.heads, qkv.shape[1], len(asking), dtype=torch.float32)
+            return Attention.apply(qkv, asking, self.attention_dropout(kept)).flatten(2)
         q, k, v = (t.transpose(1, 2) for t in qkv.unbind(2))
         q = q[:, :, rows] if isinstance(rows, (Tensor, slice)) else q
-        if rate and runs_on_cpu_kernels(qkv):  # the CPU's fused attention has no dropout
+        if mask is not None:
+            mask = (mask[:, rows] if isinstance(rows, (Tensor, slice)) else mask)[:, None]
+        if mask is None and rate and runs_on_cpu_kernels(qkv):  # the CPU's fused attention has no dropout
             mixed = self.attention_dropout((q * q.shape[-1] ** -0.5 @ k.mT).softmax(-1)) @ v
         else:
-            mixed = F.scaled_dot_product_attention(q, k, v, dropout_p=rate)
+            mixed = F.scaled_dot_product_attention(q, k, v, mask, rate)
         return mixed.transpose(1, 2).flatten(2)
 
-    def attend(self, x: Tensor, rows: Rows) -> Tensor:
+    def attend(self, x: Tensor, rows: Rows, mask: Tensor | None = None) -> Tensor:
         qkv = self.qkv(redoable(self.norm1(x), self.norm1, x))
-        return self.dropout(self.proj(self.mix(qkv.unflatten(2, (3, self.heads, -1)), rows)))
+        return self.dropout(self.proj(self.mix(qkv.unflatten(2, (3, self.heads, -1)), rows, mask)))
 
     def mlp(self, x: Tensor) -> Tensor:
         hidden = self.fc1(redoable(self.norm2(x), self.norm2, x))
@@ -83,31 +85,15 @@ class Block(nn.Module):
         survivors = survives.nonzero()[:, 0]
         return _AddToRows.apply(stream, survivors, branch(*(x.index_select(0, survivors) for x in inputs)), gain)
 
-    def attend_where(self, x: Tensor, rows: Rows, mask: Tensor) -> Tensor:
-        qkv = self.qkv(redoable(self.norm1(x), self.norm1, x))
-        q, k, v = (t.transpose(1, 2) for t in qkv.unflatten(2, (3, self.heads, -1)).unbind(2))
-        if isinstance(rows, (Tensor, slice)):
-            q, mask = q[:, :, rows], mask[..., rows, :]
-        rate = self.attention_dropout.p if self.training else 0.0
-        mixed = F.scaled_dot_product_attention(q, k, v, mask[:, None] if mask.dim() == 3 else mask, rate)
-        return self.dropout(self.proj(mixed.transpose(1, 2).flatten(2)))
-
     def forward(self, x: Tensor, rows: Rows = None, mask: Tensor | None = None) -> Tensor:
         """With `rows`, only those tokens' outputs are computed.
 
         `mask`, (tokens, tokens) or (B, tokens, tokens), is true where a row may attend to a column.
         """
-
-        def attend(x: Tensor, own_mask: Tensor | None = mask) -> Tensor:
-            return self.attend(x, rows) if own_mask is None else self.attend_where(x, rows, own_mask)
-
+        inputs = (x,) if mask is None else (x, mask.expand(x.shape[0], -1, -1))  # drop path picks clouds from each
         # Not `rows is None`, which makes torch.compile build a graph for each value of a slice's bounds.
-        x = self.add_branch(
-            x[:, rows] if isinstance(rows, (Tensor, slice)) else x,
-            attend,
-            x,
-            *(() if mask is None or mask.dim() == 2 else (mask,)),
-        )
+        stream = x[:, rows] if isinstance(rows, (Tensor, slice)) else x
+        x = self.add_branch(stream, lambda x, mask=None: self.attend(x, rows, mask), *inputs)
         return self.add_branch(x, self.mlp, x)
 
 

@@ -1,6 +1,6 @@
 """A backbone with a head, trained on labels: whole shapes' classes or their points' parts."""
 
-from typing import cast
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +12,7 @@ from harness.data.batches import Batch
 from harness.data.dataset import UNLABELLED
 from harness.geometry import gather
 from harness.precision import at_least_float32
+from harness.settings import TrainingSettings
 from harness.training.loop import Objective
 
 
@@ -28,6 +29,14 @@ class Supervised(Objective):
 
     def logits(self, *inputs: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def parameter_groups(self, settings: TrainingSettings) -> list[dict[str, Any]]:
+        groups, factor = super().parameter_groups(settings), self.recipe.head_lr_factor
+        if factor == 1:
+            return groups
+        slow = {p for name, p in self.tuned_backbone.named_parameters() if not name.startswith("class_")}
+        fast = {"params": [p for p in self.parameters() if p not in slow], "lr": factor * settings.lr}
+        return [*(group | {"params": [p for p in group["params"] if p in slow]} for group in groups), fast]
 
     def before_epoch(self, epoch: int) -> None:
         for parameter in self.tuned_backbone.freezable_parameters():

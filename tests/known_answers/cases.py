@@ -85,9 +85,16 @@ class Case:
         for name in statistics:
             self.check(name, model.state_dict()[self.our_key(name.removeprefix("after."))])
 
+    def check_parameter_count(self, model):
+        """Ours are the authors' trained parameters, without those that their code never uses."""
+        keys = self.description["keys"]
+        unused = [key for key in self.description.get("no_gradient", ()) if key in keys and not self.our_key(key)]
+        trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+        assert trained + sum(np.prod(keys[key]) for key in unused) == self.description["parameter_count"]
+
     def check_classifier(self, model):
         model = without_dropout(self.load_into(model)).eval()
-        assert sum(parameter.numel() for parameter in model.parameters()) == self.description["parameter_count"]
+        self.check_parameter_count(model)
         with torch.no_grad():
             self.check("eval_features", model.backbone(self["points"]))
             self.check("eval_logits", model.logits(self["points"]))
@@ -102,6 +109,8 @@ def normal_draws(key, shape):
 
 def _generated(key, shape):
     draws = normal_draws(key, shape)
+    if key.endswith("original0"):  # the gain of a weight norm
+        return 1 + 0.5 * draws
     if len(shape) > 1 and key.endswith("weight"):
         return draws / np.sqrt(np.prod(shape[1:]))
     if len(shape) == 1 and key.endswith(".weight"):

@@ -56,3 +56,29 @@ DGCNN_SEGMENTER = [
     ("^conv11", "head.4"),
     ("^", "segmenter."),
 ]
+PCP = [*MAE, ("MAE_encoder.mask_pos_token", "position_token"), ("pred_pos_proj", "to_code")]
+GPT = [(r"(GPT_Transformer\.)?(blocks\.increase_dim|generator_blocks\.sos|norm)", None)]
+GPT_CLASSIFIER = [*GPT, *classifier("blocks.cls_head_finetune")]
+DSD = [
+    (r"^backbone\.", "teacher.model."),
+    (r"teacher\.\w+_centering", None),  # the two centres are one tensor here
+    (r"^student\.cls_projection_head", "heads.0"),
+    (r"^student\.patch_projection_head", "heads.1"),
+    (r"^teacher\.cls_projection_head", "teacher_heads.model.0"),
+    (r"^teacher\.patch_projection_head", "teacher_heads.model.1"),
+    (r"mlp\.mlp\.(\d)", lambda found: f"mlp.{int(found[1]) // 2}"),
+    (r"linear\.parametrizations\.weight\.original0", "gains"),
+    (r"linear\.parametrizations\.weight\.original1", "directions"),
+    (r"linear\.bias", "bias"),
+    ("^mask_token", "predictor.mask_token"),
+    ("student.predictor.embedding", "predictor.embed"),
+    ("student.predictor.projection", "predictor.project"),
+    ("student.predictor.module", "predictor.encoder"),
+    ("stack", "blocks"),
+    ("cross_attn.norm", "norm1"),
+    ("cross_attn.attn.in_proj_", "qkv."),
+    ("cross_attn.attn.out_proj", "proj"),
+    ("ffn.norm", "norm2"),
+    ("ffn.mlp.linear_", "fc"),
+]
+DSD_CLASSIFIER = [("classification_head.mlp", "head")]
