@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness import Backbone
+from harness import Backbone, Method
 from harness.authoring.checks import Checks
 from harness.errors import HarnessError
 from harness.execution.pairings import Pairing
@@ -21,9 +21,22 @@ def failures(name, backbone=None):
     return table[~table["passed"]].to_dict("records")
 
 
-@pytest.mark.parametrize("name", discover("method"))
+CHECKED_IN_PART = ["asym-dsd", "pcp-mae", "point-gpt", "strl"]  # in the quick tests, to keep them quick
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in CHECKED_IN_PART)) for name in discover("method")]
+)
 def test_every_discovered_method_passes(name):
     assert not failures(name)
+
+
+@pytest.mark.parametrize("name", CHECKED_IN_PART)
+def test_the_short_checks(name, tmp_path):
+    plugin = find("method", name)
+    pairing = Pairing(plugin, find("backbone", plugin.load(Method).default_backbone).load(Backbone), None)
+    passed = [check() for title, check in Checks(pairing, tmp_path, Engine.choose("cpu")).all() if title != "no collapse"]
+    assert len(passed) == 6
 
 
 def test_point_jem_passes_on_the_transformer():
@@ -77,3 +90,11 @@ def test_a_planted_fault_is_found(write, tmp_path, check, body, advice):
     )
     with pytest.raises(HarnessError, match=advice):
         getattr(checks, check)()
+
+
+@pytest.mark.slow
+def test_the_manuals_dino_passes_on_its_own_backbone(write):
+    reference = (Path(__file__).parents[2] / "docs/reference.md").read_text(encoding="utf-8")
+    for name, source in re.findall(r"```python\n# (\w+/\w+\.py)\n(.*?)```", TUTORIAL + reference, re.DOTALL):
+        write(name, source)
+    assert not failures("dino", "pointnet2")

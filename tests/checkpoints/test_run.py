@@ -132,6 +132,6 @@ def test_our_own_weights_score_as_they_did_and_say_where_they_are_from(tmp_path,
 def test_the_released_strl_encoder_on_modelnet40(tmp_path, shared_data):
     path = shared_data / "checkpoints" / "strl_dgcnn_encoder_epoch59.ckpt"
     scores = harness.run(
-        checkpoint=path, name="strl", dataset="modelnet40", preset="paper", data=shared_data / "real", results=tmp_path
+        checkpoint=path, name="strl@released", dataset="modelnet40", preset="paper", data=shared_data / "real", results=tmp_path
     )
     assert scores.query("setting == 'svm' and metric == 'accuracy'")["value"].item() == pytest.approx(89.95, abs=0.3)

@@ -49,7 +49,7 @@ def test_everything_lists_its_settings(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["point-jepa", "point-jem", "point-mae", "point2vec"])
+@pytest.mark.parametrize("method", sorted(discover("method").keys() - {"untrained"}))
 def test_the_demo_learns(method, tmp_path):
     import harness
 

@@ -27,6 +27,10 @@ CASES = [
     ("point-jepa", "transformer", {}),
     ("point-mae", "transformer", {}),
     ("point2vec", "transformer", {}),
+    ("strl", "pointnet", {}),
+    ("pcp-mae", "transformer", {}),
+    ("point-gpt", "causal-transformer", {}),
+    ("asym-dsd", "rms-transformer", {}),
 ]
 
 

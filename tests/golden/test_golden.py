@@ -55,6 +55,12 @@ CASES = [
     "untrained dgcnn part-seg backbone",
     "point-jem pointnet linear-probe backbone",
     "untrained pointnet label-fraction backbone",
+    "strl pointnet linear-probe backbone",
+    "pcp-mae transformer finetune method",
+    "point-gpt causal-transformer finetune method",
+    "point-gpt causal-transformer part-seg method",
+    "asym-dsd rms-transformer linear-probe backbone",
+    "asym-dsd rms-transformer part-seg method",
     "untrained transformer linear-probe backbone",
     "untrained dgcnn linear-probe backbone",
 ]

@@ -5,19 +5,22 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from harness.backbones.dgcnn import DGCNN
-from harness.backbones.pointnet import PointNet
-from harness.backbones.transformer import PointTransformer
+from harness.backbones.transformer import PatchTransformer
+from harness.backbones.weights import backbone_in
 from harness.execution.bench import trainer_or_step
 from harness.execution.catalogue import BENCH_JOBS
+from harness.plugins.discovery import find
 from harness.training.engine import Engine
 
 TRAINING = {name: job for name, job in BENCH_JOBS.items() if job.work != "features"}
 TRAINING["jem-transformer-pretrain"] = BENCH_JOBS["jem-dgcnn-pretrain"]._replace(backbone="transformer")
-BACKBONES = {backbone.name: backbone for backbone in (DGCNN, PointNet, PointTransformer)}
 SMALL_METHODS = {
     "point-jepa": {"predictor_width": 24, "predictor_depth": 1, "predictor_heads": 2, "backbone.groups": 32},
     "point-jem": {"code_width": 128, "units": 8},
+    "strl": {"hidden_width": 128, "code_width": 32, "view_points": 160, "neighbours": 10},
+    "pcp-mae": {"decoder_depth": 1},
+    "point-gpt": {"always_visible": 3, "backbone.generator_depth": 1},
+    "asym-dsd": {"predictor_width": 24, "predictor_depth": 1, "head_width": 64, "code_width": 32, "prototypes": 128},
 }
 
 every_job = pytest.mark.parametrize("job", TRAINING)
@@ -25,7 +28,7 @@ every_job = pytest.mark.parametrize("job", TRAINING)
 
 def trainer_for(name, precision="float32", compile="never", device="cpu", seed=0, batch=8):
     job, engine = TRAINING[name], Engine.choose(device, precision, compile)
-    sizes = BACKBONES[job.backbone].defaults("demo").model_dump(exclude_defaults=True)
+    sizes = backbone_in(find("backbone", job.backbone)).defaults("demo").model_dump(exclude_defaults=True)
     changes = {f"backbone.{key}": value for key, value in sizes.items()}
     torch.manual_seed(seed)
     with patch.dict(BENCH_JOBS, TRAINING):
@@ -47,7 +50,7 @@ def without_random_layers(trainer):
             module.p = 0
         if hasattr(module, "drop_path"):
             module.drop_path = 0
-        if isinstance(module, PointTransformer):
+        if isinstance(module, PatchTransformer):
             module.settings = module.settings.replace(random_start=False)
     return trainer
 

@@ -49,10 +49,11 @@ def test_moments_geometry_and_the_joint_entropy_stay_in_float32(job):
     with Dtypes() as seen:
         take_steps(trainer, 1)
     assert torch.bfloat16 in seen.within["forward"]
-    assert seen.within["prepare"] == seen.within["fold"] == {torch.float32}
+    assert seen.within["prepare"] == {torch.float32}
+    assert seen.within["koleo" if job.startswith("dsd") else "fold"] == {torch.float32}  # that one has no BatchNorm
     assert seen.within["pointssl"] == (set() if "pointnet" in job else {torch.float32})
     assert seen.within["joint_entropy_terms"] == ({torch.float32} if job.startswith("jem") else set())
-    assert {buffer.dtype for buffer in trainer.objective.buffers()} == {torch.float32, torch.long}
+    assert {buffer.dtype for buffer in trainer.objective.buffers()} - {torch.long} == {torch.float32}
 
 
 @every_job

@@ -5,6 +5,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from tests.gpu.steps import (
+    TRAINING,
     as_vector,
     assert_same_pass,
     compiled,
@@ -27,7 +28,9 @@ def graphs(monkeypatch):
     return counter
 
 
-@every_job
+@pytest.mark.parametrize(
+    "job", [job if job.startswith(("je", "dgcnn")) else pytest.param(job, marks=pytest.mark.slow) for job in TRAINING]
+)
 @pytest.mark.parametrize("precision", ["bfloat16", pytest.param("float32", marks=pytest.mark.slow)])
 def test_one_graph_serves_all_steps_and_seeds_and_equals_eager(graphs, job, precision):
     for seed in (0, 1):

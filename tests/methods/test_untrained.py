@@ -1,6 +1,7 @@
 import torch
 
 from harness import load_backbone
+from harness.plugins.discovery import discover
 
 
 def test_statistics_are_those_of_the_training_shapes(quick, tiny, tmp_path):
@@ -18,4 +19,4 @@ def test_nothing_is_frozen_from_scratch(quick, records):
 
 def test_it_follows_the_other_methods_backbones_or_takes_all(quick):
     assert set(quick("untrained,point-jem")["backbone"]) == {"dgcnn"}
-    assert set(quick("untrained")["backbone"]) == {"dgcnn", "pointnet", "transformer"}
+    assert set(quick("untrained")["backbone"]) == set(discover("backbone"))
