@@ -110,7 +110,10 @@ class PatchTransformer(Backbone):
 
     @classmethod
     def probe_recipe(cls, settings: PatchSettings) -> ProbeRecipe:
-        return ProbeRecipe(points=settings.points, sampling="farthest", normalise=True, svm_c=0.012)
+        # The paper's C is for its width. Squared distances grow with the number of features, so C falls with it.
+        return ProbeRecipe(
+            points=settings.points, sampling="farthest", normalise=True, svm_c=0.012 * (384 / settings.width)
+        )
 
     @classmethod
     def recipe(cls, settings: PatchSettings, purpose: Purpose, benchmark: str | None, preset: Preset) -> Recipe:

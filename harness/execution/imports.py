@@ -17,16 +17,22 @@ from harness.errors import HarnessError, UnsupportedError
 from harness.plugins.discovery import discover
 from harness.plugins.loading import is_own, once_a_command
 from harness.plugins.published import CLAIM_SIGN, claimed_method, figure_files
+from harness.training.method import Method
 
 LONGEST_NAME = 100
 
 
-def checked_name(name: str, source: str = "") -> str:
-    """Scores of imported weights never pass for those of a pretraining run here. `source` is their method, if known."""
+def checked_name(name: str, source: str | None = None) -> str:
+    """Scores of imported weights never pass for those of a pretraining run here.
+
+    `source` is a checkpoint's method, or empty if its layout does not tell.
+    """
     if not name.strip() or not name.isprintable() or len(name) > LONGEST_NAME:
         raise HarnessError(f"--name must be 1 to {LONGEST_NAME} printable characters, not {name!r}.")
     claimed = claimed_method(name)
     if (method := name.strip().lower().replace("_", "-")) in discover("method"):
+        if source in ("", method) and discover("method")[method].load(Method).pretrained:
+            return f"{method}{CLAIM_SIGN}imported"
         raise HarnessError(
             f"The name {name} is kept for pretrainings run here. Pass another --name: "
             f"{method}{CLAIM_SIGN}released also puts that method's published figures beside the scores."

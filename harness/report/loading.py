@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from harness.plugins.discovery import BUILT_IN, name_of
@@ -28,6 +29,8 @@ def load(
     found = [record for folder in folders for record in Store(Path(folder)).records(skipped)]
     old = superseded(record.job for record in found)
     tagged = {record.job.group for record in found if set(record.job.tags) & set(tags)}
+    parents = {record.job.parent for record in found if record.job.group in tagged}
+    tagged |= {record.job.group for record in found if record.job.id in parents}
     by_id: dict[str, Record] = {}
     for record in sorted(found, key=lambda record: (record.job.id, bool(record.error))):
         job = record.job
@@ -62,4 +65,10 @@ def published(method: str, results: Path | None = None) -> Published:
 
     paths = [*within(results.resolve().parent / "methods"), Store(results).published_path(method)] if results else []
     path = next((path for path in [*paths, *within(BUILT_IN["method"])] if path.is_file()), None)
-    return read_published(path, method) if path else Published()
+    return _parsed(path, method, path.read_bytes()) if path else Published()
+
+
+@cache
+def _parsed(path: Path, method: str, content: bytes) -> Published:
+    """`content` is only there so that an edited file is read again."""
+    return read_published(path, method)

@@ -35,7 +35,9 @@ def test_every_discovered_method_passes(name):
 def test_the_short_checks(name, tmp_path):
     plugin = find("method", name)
     pairing = Pairing(plugin, find("backbone", plugin.load(Method).default_backbone).load(Backbone), None)
-    passed = [check() for title, check in Checks(pairing, tmp_path, Engine.choose("cpu")).all() if title != "no collapse"]
+    passed = [
+        check() for title, check in Checks(pairing, tmp_path, Engine.choose("cpu")).all() if title != "no collapse"
+    ]
     assert len(passed) == 6
 
 

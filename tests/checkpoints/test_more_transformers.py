@@ -14,7 +14,9 @@ def base_model(state):
 
 
 def older_names(state):
-    return lightning({k.replace("self_attn", "attn_module").replace(".ffn.", ".ffn_module."): v for k, v in state.items()})
+    return lightning(
+        {k.replace("self_attn", "attn_module").replace(".ffn.", ".ffn_module."): v for k, v in state.items()}
+    )
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,12 @@ def test_what_cannot_run_is_reported(plan, checkpoint):
     assert "classification trunk" in part_seg and "no pretraining" in timing
 
 
+@pytest.mark.parametrize("wrap", [strl, dict], ids=["training", "converted"])
+def test_weights_named_after_their_method_are_marked_as_imported(tmp_path, plan, wrap):
+    planned = plan(checkpoint=saved(tmp_path / "x.pth", wrap(tiny("dgcnn")[1])), name="strl")
+    assert {job.method for job in planned.jobs.values()} == {"strl@imported"}
+
+
 def test_a_segmentation_trunk_can_segment(tmp_path, plan):
     planned = plan(checkpoint=saved(tmp_path / "x.pth", tiny("dgcnn-segmentation")[1]), protocol="part-seg")
     assert list(planned.jobs.values())[-1].settings["protocol"]["backbone"] == {"k": 40}
@@ -132,6 +138,11 @@ def test_our_own_weights_score_as_they_did_and_say_where_they_are_from(tmp_path,
 def test_the_released_strl_encoder_on_modelnet40(tmp_path, shared_data):
     path = shared_data / "checkpoints" / "strl_dgcnn_encoder_epoch59.ckpt"
     scores = harness.run(
-        checkpoint=path, name="strl@released", dataset="modelnet40", preset="paper", data=shared_data / "real", results=tmp_path
+        checkpoint=path,
+        name="strl@released",
+        dataset="modelnet40",
+        preset="paper",
+        data=shared_data / "real",
+        results=tmp_path,
     )
     assert scores.query("setting == 'svm' and metric == 'accuracy'")["value"].item() == pytest.approx(89.95, abs=0.3)

@@ -15,7 +15,7 @@ from harness.exhibits import Cloud, Clouds, Exhibit, Heatmap, Scatter
 from harness.report import figures
 from harness.report.aggregates import pool
 from harness.report.figures import draw, plot, spheres, text
-from harness.report.figures.style import paper_style
+from harness.report.figures.canvas import paper_style
 from harness.report.loading import load
 from harness.report.variants import GREY, PALETTE
 from harness.runs.records import arrays_path
@@ -189,6 +189,14 @@ def test_fine_tuning_stands_against_scratch_on_each_dataset_and_voting_is_no_tra
     assert "from scratch" in drawn.title
 
 
+def test_among_many_runs_the_one_under_the_controls_recipe_stands_against_it(plots):
+    thawed = {"settings": {"protocol": {"frozen": 0}}}
+    runs = [tuned([1.0, 2.0], method=name, settings={"protocol": {"frozen": 0.75}}) for name in "abcde"]
+    runs += [tuned([1.0, 9.0], method=name, overrides={"finetune.frozen": 0}, **thawed) for name in "abcde"]
+    [drawn] = plots([*runs, tuned([1.0, 5.0], method="untrained", **thawed)], "tuning").values()
+    assert [each.get_ydata()[-1] for each in drawn.figure.axes[0].lines] == [9] * 5 + [5]
+
+
 def test_any_protocol_with_percent_settings_gets_a_line_of_its_last_epochs(plots):
     runs = [tuned([99.0, 50.0 + share], f"{share:g}%", protocol="mine") for share in (10, 0.5, 5)]
     drawn = plots(runs)
@@ -204,7 +212,7 @@ def test_confusion_is_the_share_of_each_true_class_over_seeds(plots):
         record(12.0, protocol="ranks"), per_shape={"labels": labels, "svm/last": labels}, class_names=names
     )
     folds = classified(labels, labels, names, protocol="folded", spread="folds")
-    [drawn] = plots([*runs, not_classes, folds], "confusion").values()
+    [drawn] = plots([*runs, not_classes, folds], "matrices").values()
     ax = drawn.figure.axes[0]
     assert ax.images[0].get_array().tolist() == [[75, 25, 0], [0, 100, 0], [None] * 3]
     assert rows(drawn.figure) == names and ax.get_ylabel() == "true class"
