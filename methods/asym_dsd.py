@@ -85,7 +85,8 @@ class PrototypeHead(nn.Module):
         super().__init__()
         hidden, code = settings.head_width, settings.code_width
         layers = Linear(width, hidden), nn.GELU(), Linear(hidden, hidden), nn.GELU(), Linear(hidden, code)
-        self.mlp = initialise(nn.Sequential(*layers))
+        std = 0.02 * (1024 / hidden) ** 0.5  # with the paper's 0.02, a narrower head's codes would start near zero
+        self.mlp = initialise(nn.Sequential(*layers), lambda weight: weight.normal_(std=std))
         self.directions = nn.Parameter(torch.empty(settings.prototypes, code).uniform_(-1, 1) / code**0.5)
         self.gains = nn.Parameter(self.directions.detach().norm(dim=1, keepdim=True))
         self.bias = nn.Parameter(torch.zeros(settings.prototypes))

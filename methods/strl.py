@@ -102,7 +102,7 @@ class STRL(Method):
     def forward(self, *views: Tensor) -> Tensor:
         # Apart, as each view has its own BatchNorm statistics.
         predicted = torch.stack([self.predictor(self.projector(self.backbone(view))) for view in views])
-        wanted = torch.stack([self.teacher(view) for view in reversed(views)])
+        wanted = torch.stack([self.teacher(view) for view in views]).flip(0)
         return (2 - 2 * F.cosine_similarity(at_least_float32(predicted), at_least_float32(wanted), 2).mean(1)).sum()
 
     def after_step(self, step: int, steps: int) -> None:
