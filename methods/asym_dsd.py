@@ -1,5 +1,7 @@
 """AsymDSD-S (Leijenaar and Kasaei, 2025): match a teacher's prototypes of whole crops and of their hidden patches."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -12,6 +14,7 @@ from harness.backbones.transformer import initialise
 from harness.data import augment
 from harness.errors import HarnessError
 from harness.geometry import gather, knn
+from harness.layers.attention import Block
 from harness.layers.linear import Linear, linear
 from harness.precision import at_least_float32, full_precision
 from harness.ranks import whole_batch
@@ -110,8 +113,8 @@ class Predictor(nn.Module):
 
     def forward(self, encoded: Tensor, positions: Tensor) -> Tensor:
         x, positions, memory = at_least_float32(self.embed(self.mask_token)), self.embed(positions), self.embed(encoded)
-        for block in self.encoder.blocks:
-            x, weight, narrow = x + positions, block.qkv.weight, x.shape[2]  # type: ignore[union-attr]
+        for block in cast(list[Block], self.encoder.blocks):
+            x, weight, narrow = x + positions, block.qkv.weight, x.shape[2]
             parts = linear(block.norm1(x), weight[:narrow]), *linear(memory, weight[narrow:]).chunk(2, 2)
             q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts)
             x = x + block.proj(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))

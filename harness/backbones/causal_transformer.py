@@ -100,14 +100,11 @@ class CausalTransformer(PatchTransformer):
 
     def sequence(self, patches: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
         """Tokens and positions: the start, any class token, and then the patches."""
-        tokens, positions = [self.start_token[None, None]], [self.start_position]
+        token, position, clouds = self.start_token[None, None], self.start_position[:], patches.shape[0]
         if self.settings.class_token:  # the released code crosses the two positions
-            tokens, positions = [*tokens, self.class_token], [self.class_position, *positions]
-        first_tokens, first_positions = (
-            torch.cat(each, 1).expand(patches.shape[0], -1, -1) for each in (tokens, positions)
-        )
-        codes = position_code(centres, self.settings.width)
-        return torch.cat([first_tokens, self.embedding(patches)], 1), torch.cat([first_positions, codes], 1)
+            token, position = torch.cat([token, self.class_token], 1), torch.cat([self.class_position, position], 1)
+        tokens = torch.cat([token.expand(clouds, -1, -1), self.embedding(patches)], 1)
+        return tokens, torch.cat([position.expand(clouds, -1, -1), position_code(centres, self.settings.width)], 1)
 
     def encode(self, patches: Tensor, centres: Tensor) -> Tensor:
         tokens, positions = self.sequence(patches, centres)
