@@ -9,11 +9,11 @@ from pathlib import Path
 from harness.errors import HarnessError
 from harness.files import write_atomically
 from harness.plugins.published import reading
-from harness.report.aggregates import Aggregate, aggregates_of
+from harness.report.aggregates import Aggregate, Group, aggregates_of
 from harness.report.document import read_report
 from harness.report.loading import published
 from harness.report.outputs import latex, markdown
-from harness.report.papers import ColumnSpec, OwnRow, OwnTable
+from harness.report.papers import OwnRow, OwnTable
 from harness.report.tables.model import Cell, Table, annotated, filled
 from harness.report.tables.printed import quoted_row
 from harness.report.tables.scores import Counts, Placed, cautions, estimate, spread_caption, unusual_count, usual_counts
@@ -23,37 +23,46 @@ from harness.report.words import listed, some_of
 WRITTEN_BY = "Written by `python -m harness table`, which will replace this file."
 
 
-def _score(spec: OwnTable, row: OwnRow, column: ColumnSpec, scores: Sequence[Aggregate]) -> Aggregate | None:
-    """The one that fits, with the fewest changed settings beyond those that the row names."""
+def _is_run_of(spec: OwnTable, row: OwnRow, group: Group) -> bool:
+    job = group.job
+    names = [(row.backbone, job.backbone), (row.pretrain_data, job.pretrain_data), (row.like, job.control_of)]
+    names += [(row.method, job.method), (spec.preset, job.preset), (spec.split, job.split)]
+    prefixes = {"method": "", "backbone": "backbone.", "protocol": f"{job.protocol}."}
+    held = {start + key: value for part, start in prefixes.items() for key, value in job.settings.get(part, {}).items()}
+    others = {column.protocol for column in spec.columns} - {job.protocol}  # whose settings apply to their own columns
+    wanted = {key: value for key, value in row.settings.items() if key.partition(".")[0] not in others}
+    is_tagged = not row.tag or any(row.tag in record.job.tags for record in group.records)
+    return (
+        is_tagged and all(name in ("", own) for name, own in names) and wanted.items() <= (held | job.overrides).items()
+    )
 
-    def fits(each: Aggregate) -> bool:
-        job, tags = each.group.job, {tag for record in each.group.records for tag in record.job.tags}
-        named = [(row.backbone, job.backbone), (row.pretrain_data, job.pretrain_data), (spec.preset, job.preset)]
-        # A protocol's setting applies only to that protocol's columns, and may be a default.
-        held = {f"{job.protocol}.{key}": value for key, value in job.settings.get("protocol", {}).items()}
-        held |= (
-            {f"backbone.{k}": v for k, v in job.settings["backbone"].items()}
-            | job.settings.get("method", {})
-            | job.overrides
-        )
-        wanted = {key: v for key, v in row.settings.items() if key.rpartition(".")[0] in ("", "backbone", job.protocol)}
-        is_named = (
-            all(name in ("", own) for name, own in named)
-            and row.tag in ("", *tags)
-            and row.like in ("", job.control_of)
-        )
-        return is_named and job.split == spec.split and wanted.items() <= held.items()
 
-    found = [e for e in scores if e.group.job.method == row.method and column.fits(*e.subject[1:]) and fits(e)]
-    plainness = {e: (e.group.job.control_of != row.like, len(e.group.job.overrides), e.position) for e in found}
-    found = [each for each in found if plainness[each] == min(plainness.values())]
-    if len(found) > 1 or len({each.group.scope for each in plainness}) > 1:
-        runs = (listed(e.group.job.preset, e.group.job.backbone, *e.group.variant, e.setting) for e in plainness)
+def _origin(score: Aggregate) -> tuple[object, ...]:
+    job = score.group.job
+    return score.group.scope, job.backbone, job.control or (job.pretrain_data, job.fingerprints.get("pretraining"))
+
+
+def _scores(spec: OwnTable, row: OwnRow, groups: Sequence[Group]) -> list[Aggregate | None]:
+    """For each column, the score that fits with the fewest changed settings. All must be of one backbone and data."""
+
+    def plainness(score: Aggregate) -> tuple[int, ...]:
+        return score.group.job.control_of != row.like, len(score.group.job.overrides), score.position
+
+    own = list(aggregates_of(group for group in groups if _is_run_of(spec, row, group)))
+    fitting = [
+        sorted((each for each in own if column.fits(*each.subject[1:])), key=plainness) for column in spec.columns
+    ]
+    is_tied = any(len(found) > 1 and plainness(found[0]) == plainness(found[1]) for found in fitting)
+    if is_tied or len({_origin(each) for found in fitting for each in found}) > 1:
+        jobs = ((each, each.group.job) for found in fitting for each in found)
+        runs = (
+            listed(job.preset, job.backbone, job.pretrain_data, *each.group.variant, job.setting) for each, job in jobs
+        )
         raise HarnessError(
-            f"Several runs fit row {row.name!r} in column {column.heading!r}: {some_of(runs, '; ')}. Choose one by the "
-            "table's preset, the column's setting, or the row's backbone, pretrain_data, like, tag or settings."
+            f"Several runs fit row {row.name!r}: {some_of(runs, '; ')}. Choose by the table's preset, a column's "
+            "setting, or the row's backbone, pretrain_data, like, tag or settings."
         )
-    return found[0] if found else None
+    return [found[0] if found else None for found in fitting]
 
 
 def _cell(each: Aggregate | None, row: OwnRow, usual: Counts) -> Cell:
@@ -66,8 +75,8 @@ def _cell(each: Aggregate | None, row: OwnRow, usual: Counts) -> Cell:
 
 def _table(spec: OwnTable, folders: Sequence[Path]) -> Table:
     measured = {at: row for at, row in enumerate(spec.rows) if row.method and not row.published}
-    scores = list(aggregates_of(read_report(folders).own.groups)) if measured else []
-    found = {at: [_score(spec, row, column, scores) for column in spec.columns] for at, row in measured.items()}
+    groups = read_report(folders).own.groups if measured else []
+    found = {at: _scores(spec, row, groups) for at, row in measured.items()}
     ours = [Placed(each, (), each.column) for own in found.values() for each in own if each]
     usual, rows = usual_counts(ours), []
     for at, row in enumerate(spec.rows):
@@ -75,12 +84,14 @@ def _table(spec: OwnTable, folders: Sequence[Path]) -> Table:
         if at in found:
             made.published, made.lines[0].cells = False, [_cell(each, row, usual) for each in found[at]]
         if row.method and not filled(made.lines):
-            own = [listed(*e.subject, e.group.job.split) for e in scores if e.group.job.method == row.method]
-            known = some_of(own or (each.group.job.method for each in scores), "; ") or "none"
+            scores = aggregates_of(group for group in groups if group.job.method == row.method)
+            own = [listed(*each.subject, each.group.job.split) for each in scores]
+            known = some_of(own or sorted(group.job.method for group in groups), "; ") or "none"
             raise HarnessError(f"No score of {row.method} fits row {row.name!r}. The results have: {known}.")
         rows.append(replace(made, labels=(row.name + " (ours)" * row.ours,), cite=row.cite))
     for column, entries in zip(spec.columns, zip(*found.values(), strict=True), strict=False):
-        if len({each.group.conditions for each in entries if each}) > 1:
+        origins = {_origin(each) for each in entries if each and not each.group.job.control}
+        if len(origins) > 1 or len({each.group.conditions for each in entries if each}) > 1:
             warnings.warn(f"The runs under {column.heading!r} differ in backbone, recipe, code or data.", stacklevel=3)
     best = listed(*(column.heading for column in spec.columns if column.selection == "best" and ours))
     sentences = [

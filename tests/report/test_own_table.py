@@ -62,7 +62,7 @@ def test_validation_scores_and_unnamed_changes_say_so(project):
 
 
 def test_runs_that_are_not_comparable_are_warned_of_by_the_command(project):
-    save(project / "results", [record(method="other", backbone="dgcnn")])
+    save(project / "results", [record(method="other", pretrain_data="other")])
     with pytest.warns(UserWarning, match="'MN40' differ in backbone"):
         written(project, '{ name = "A", method = "mine" }', '{ name = "B", method = "other" }')
     (app := typer.Typer()).command()(report.table)
@@ -73,8 +73,8 @@ def test_runs_that_are_not_comparable_are_warned_of_by_the_command(project):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ('{ name = "A", method = "typo" }', "No score of typo fits row 'A'. The results have: two; mine"),
-        ('{ name = "A", method = "two" }', "Several runs fit row 'A' in column 'MN40': paper, dgcnn"),
+        ('{ name = "A", method = "typo" }', "No score of typo fits row 'A'. The results have: mine; two"),
+        ('{ name = "A", method = "two" }', "Several runs fit row 'A': paper, dgcnn"),
         ('{ name = "A", values = ["1"] }', "one entry for each column"),
         (r"{ name = 'A', values = [1, 2], cite = 'a}\input{b' }", r"main\.toml: rows\.0\.cite"),
         ('{ name = "A", methd = "mine" }', "methd"),
@@ -84,6 +84,13 @@ def test_a_faulty_row_is_named(project, row, message):
     save(project / "results", [record(method="two", backbone=name) for name in ("dgcnn", "pointnet")])
     with pytest.raises(HarnessError, match=message):
         written(project, row)
+
+
+def test_a_row_never_joins_the_scores_of_two_backbones(project):
+    save(project / "results", [record(method="two"), record(method="two", backbone="dgcnn", dataset="scans")])
+    with pytest.raises(HarnessError, match="Several runs fit row 'A'"):
+        written(project, '{ name = "A", method = "two" }')
+    assert "| A | – | 90.0 |" in written(project, '{ name = "A", method = "two", backbone = "dgcnn" }')
 
 
 def test_it_replaces_its_own_files_and_no_others(project):

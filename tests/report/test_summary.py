@@ -41,6 +41,13 @@ def test_a_row_has_its_display_name_size_hours_and_published_figure(tmp_path):
     assert "timed on H100" in text
 
 
+def test_a_protocol_with_only_a_best_reading_keeps_its_column(tmp_path):
+    rows, _ = summary(
+        save(tmp_path, [record(80, method="a"), record({("s", "accuracy", "best"): 70}, method="a", protocol="z")])
+    )
+    assert rows[2:] == [["a", "last", "80.0", "–"], ["", "best", "–", "70.0"]]
+
+
 def test_a_score_under_other_conditions_is_flagged_and_no_hash_is_shown(tmp_path):
     save(tmp_path, noisy_probe(90, method="a") + noisy_probe(70, method="untrained"))
     save(tmp_path, noisy_probe(99, method="b", code={"loop": "abcdef123"}))

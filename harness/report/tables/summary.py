@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from harness.plugins.published import CLAIM_SIGN
 from harness.report.aggregates import Column, Group
 from harness.report.analysis import Analysis
 from harness.report.papers import benchmarks
@@ -26,9 +27,7 @@ def _placed(rankings: Sequence[Ranking]) -> Iterator[Placed]:
     """The largest rankings come first, so that a method shows the run that was measured as its rivals were."""
     trained = grouped((each.job for each in rankings if not each.job.control), lambda job: job.pretrain_data)
     sets = {name: unique(job.fingerprints.get("pretraining") for job in jobs) for name, jobs in trained.items()}
-    for ranking in sorted(
-        rankings, key=lambda each: (-len(each.entries), len(each.job.overrides), -each.job.requested)
-    ):
+    for ranking in sorted(rankings, key=lambda r: (-len(r.entries), len(r.job.overrides), -r.job.requested)):
         job, origin = ranking.job, "without pretraining"
         if not job.control:
             versions = sets[job.pretrain_data]
@@ -36,12 +35,9 @@ def _placed(rankings: Sequence[Ranking]) -> Iterator[Placed]:
             origin += f" (version {versions.index(job.fingerprints.get('pretraining')) + 1})" * (len(versions) > 1)
         block = listed(_display(job.backbone), origin, SUPERSEDED * ranking.entries[0].group.superseded)
         for each, job in ((each, each.group.job) for each in ranking.entries):
-            changes = [
-                text
-                for key, text in assignments(job.overrides).items()
-                if key.partition(".")[0] not in ("recipe", job.protocol)
-            ]
-            method, *claim = job.method.partition("@")
+            own = {key: v for key, v in job.overrides.items() if key.partition(".")[0] not in ("recipe", job.protocol)}
+            changes = list(assignments(own).values())
+            method, *claim = job.method.partition(CLAIM_SIGN)
             details = listed(job.control_of and f"like {job.control_of}", *changes)
             name = "".join([each.group.published.name or method, *claim]) + f" ({details})" * bool(details)
             yield Placed(each, (block, name), each.column, ranking, changes)
@@ -81,31 +77,26 @@ def summary_tables(analysis: Analysis) -> Iterator[Table]:
         own = [each._replace(column=Column(protocol, "", "")) for each in own if each.column == chosen]
         largest = {each.row[0]: each.ranking for each in reversed(own)}
         placed += [each if each.ranking is largest[each.row[0]] else each._replace(ranking=None) for each in own]
-        headings[own[0].column] = (
-            _display(protocol),
-            _display(dataset),
-            setting,
-            metric_name(metric, own[0].score.score.unit),
-        )
+        metric = metric_name(metric, own[0].score.score.unit)
+        headings[own[0].column] = _display(protocol), _display(dataset), setting, metric
     if not placed:
         return
     placed.sort(key=lambda each: (each.row[0], each.score.group.job.control, each.row[1]))
-    rows, apart = (
-        score_rows(placed, list(headings), analysis.checks),
-        {(p.row, p.score) for p in placed if not p.ranking},
-    )
+    rows = score_rows(placed, list(headings), analysis.checks)
+    apart = {(each.row, each.score) for each in placed if not each.ranking}
+    titles = [*headings.values(), *((name, "", "", "") for name in SIZES.values())]
+    columns: list[list[Cell]] = [[] for _ in titles]  # the cells of our own scores and sizes
     for row in rows:
         _shorten(row)
-        scores = [(cell, cell.score) for line in row.lines for cell in line.cells if cell.score]
-        for cell, score in scores:
+        scores = [(at, cell, cell.score) for line in row.lines for at, cell in enumerate(line.cells) if cell.score]
+        for at, cell, score in scores:
             cell.notes += (APART,) * (((row.block, *row.labels), score) in apart)
-        group = min((score.group for _, score in scores), key=lambda group: group.job.per_point)
-        for line in row.lines:
-            line.cells += [_size_cell(group, detail) if line is row.lines[0] else Cell() for detail in SIZES]
-    titles = [*headings.values(), *((name, "", "", "") for name in SIZES.values())]
-    columns = [
-        [cell for cell in own if cell != Cell()] for own in zip(*(row.lines[0].cells for row in rows), strict=True)
-    ]
+            columns[at].append(cell)
+        group = min((score.group for *_, score in scores), key=lambda group: group.job.per_point)
+        for at, detail in enumerate(SIZES, len(headings)):
+            for line in row.lines:
+                line.cells.append(_size_cell(group, detail) if line is row.lines[0] else Cell())
+            columns[at] += [cell for cell in row.lines[0].cells[-1:] if cell != Cell()]
     wide = {"All scores": [cell for own in columns for cell in own if cell.score]}
     wide |= {title[0]: own for title, own in zip(titles, columns, strict=True)}
     remarks = [f"{name}: {'; '.join(notes)}." for name, own in wide.items() if (notes := lift(own))]
