@@ -9,12 +9,15 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from harness import kernels
+from harness.backbones.rms_transformer import RmsPatchEmbedding
 from harness.backbones.weights import Weights
 from harness.layers.edge_conv import EdgeConv
+from harness.layers.patch_embedding import PatchEmbedding
 from harness.training.engine import Engine
 
 SIZES = ("parameters", "macs")
 CLASSES = 40  # the field's tables are for ModelNet40's head
+FUSED = (EdgeConv, PatchEmbedding, RmsPatchEmbedding)
 
 
 class _Counter(TorchFunctionMode):
@@ -44,11 +47,6 @@ class _Counter(TorchFunctionMode):
         self.macs = self.macs_before_fused + rows * matrices
 
 
-def _is_fused(layer: nn.Module) -> bool:
-    built_in = type(layer).__module__.startswith("harness.")
-    return isinstance(layer, EdgeConv) or (built_in and type(layer).__name__.endswith("PatchEmbedding"))
-
-
 def sizes_of(weights: Weights, engine: Engine) -> dict[str, int]:
     """Of the backbone with its head, for one cloud. What cannot be counted is left out, as no score depends on it."""
     sizes, counter = {}, _Counter()
@@ -58,7 +56,7 @@ def sizes_of(weights: Weights, engine: Engine) -> dict[str, int]:
         backbone = weights.build()
         network = nn.Sequential(backbone, backbone.classification_head(CLASSES)).to(engine.device).eval()
         sizes["parameters"] = sum(parameter.numel() for parameter in network.parameters())
-        for layer in filter(_is_fused, network.modules()):
+        for layer in (each for each in network.modules() if isinstance(each, FUSED)):
             layer.register_forward_pre_hook(counter.enter_fused)
             layer.register_forward_hook(counter.leave_fused)
         clouds = torch.rand(2, weights.settings.points, 3, device=engine.device)

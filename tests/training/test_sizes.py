@@ -5,6 +5,7 @@ from torch import nn
 from harness import kernels
 from harness.backbones.adapter import as_backbone
 from harness.backbones.dgcnn import DGCNN
+from harness.backbones.rms_transformer import RmsTransformer
 from harness.backbones.transformer import PointTransformer
 from harness.backbones.weights import Weights
 from harness.training.engine import Engine
@@ -20,7 +21,12 @@ def count(backbone, preset, **changes):
 
 
 @pytest.mark.parametrize(
-    ("backbone", "changes", "millions"), [(DGCNN, {}, 1.8), (PointTransformer, {"class_token": True}, 22.1)]
+    ("backbone", "changes", "millions"),
+    [
+        (DGCNN, {}, 1.8),
+        (PointTransformer, {"class_token": True}, 22.1),
+        (RmsTransformer, {"pooling": "class-mean-max"}, 22.2),
+    ],
 )
 def test_the_published_classifiers_have_their_published_sizes(backbone, changes, millions):
     sizes = count(backbone, "paper", **changes)
