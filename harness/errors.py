@@ -1,5 +1,6 @@
 """Errors that a user can fix. The command line prints them without a traceback."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -21,3 +22,12 @@ class DivergedError(HarnessError):
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> HarnessError:
     return HarnessError(f"Unknown {kind} {name!r}. Choose from: {', '.join(choices)}.")
+
+
+def build_failure(error: Exception) -> str:
+    """Why GPU code could not be built or run, in one line, with the cure where a compiler is what is missing."""
+    text = str(error).strip()
+    cause = ": ".join([type(error).__name__, *text.splitlines()[:1]])
+    if re.search(r"C(\+\+)? compiler|Python\.h|\bgcc\b", text):
+        return f"{cause.rstrip('.')}. Install a compiler and Python's headers: apt install build-essential python3-dev"
+    return cause

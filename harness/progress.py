@@ -73,7 +73,7 @@ def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
         now = time.monotonic()
         if bar.disable and state.completed and now - logged >= SECONDS_BETWEEN_LOG_LINES:
             logged = now
-            left = duration((now - started) * (total / state.completed - 1))
+            left = duration((now - started) * max(0, total / state.completed - 1))
             console.print(f"  {label}: {state.completed:.0f}/{total}, {left} left  {state.fields['note']}".rstrip())
 
     if bar.disable:

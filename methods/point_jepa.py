@@ -10,7 +10,6 @@ import torch
 import torch.nn.functional as F
 from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
-from torch.fx.experimental.sym_node import DynamicInt
 
 from harness import Method, Preset
 from harness.backbones.transformer import PointTransformer
@@ -22,6 +21,7 @@ from harness.geometry import gather, greedy_path, knn
 from harness.layers.attention import Encoder, position_mlp, standardise
 from harness.layers.linear import Linear
 from harness.settings import DropRate, FractionRange, ScaleRange
+from harness.training.compiling import varying
 from harness.training.teacher import Teacher, TeacherSettings
 
 
@@ -92,13 +92,17 @@ class Predictor(nn.Module):
         self.encoder = Encoder(width, s.predictor_heads, drop_paths, s.predictor_dropout, s.predictor_attention_dropout)
         self.project = Linear(width, encoder_width)
 
-    def forward(self, context: Tensor, centres: Tensor, targets: Tensor) -> Tensor:
-        """All target blocks as one batch: (B, blocks, length, width). `centres` begin with the context's."""
-        visible, positions = context.shape[1], self.position(centres)
-        known = (self.embed(context) + positions[:, :visible])[:, None].expand(-1, targets.shape[0], -1, -1)
-        wanted = positions.index_select(1, targets.flatten()).unflatten(1, targets.shape) + self.mask_token
-        rows = torch.cat([known, wanted], 2)
-        return self.project(self.encoder(rows.flatten(0, 1), rows=slice(visible, None))).unflatten(0, rows.shape[:2])
+    def forward(self, context: Tensor, centres: Tensor, rows: Tensor, length: int) -> Tensor:
+        """All target blocks as one batch: (B, blocks, length, width). `centres` begin with the context's.
+
+        `rows` picks each block's sequence from a mask token for every patch, followed by the context. Joining context
+        and targets here would make a size the sum of two varying ones, for which Inductor cannot generate CUDA code.
+        """
+        positions = self.position(centres)
+        tokens = torch.cat([positions + self.mask_token, self.embed(context) + positions[:, : context.shape[1]]], 1)
+        sequences = tokens.index_select(1, rows.flatten()).unflatten(1, rows.shape).flatten(0, 1)
+        predicted = self.encoder(sequences, rows=slice(rows.shape[1] - length, None))
+        return self.project(predicted).unflatten(0, (-1, rows.shape[0]))
 
 
 class PointJEPA(Method):
@@ -136,7 +140,7 @@ class PointJEPA(Method):
             [Difference("train_positions", "true", "the positional MLP is trained")] if settings.train_positions else []
         )
 
-    def inputs(self, clouds: Tensor) -> tuple[Tensor, Tensor, Tensor, int]:
+    def inputs(self, clouds: Tensor) -> tuple[Any, ...]:
         points = augment.sample_farthest(clouds, self.backbone.settings.points)
         points = augment.normalise(augment.scale_axes(points, *self.settings.scale, per_cloud=False))
         if self.settings.rotate:
@@ -150,29 +154,32 @@ class PointJEPA(Method):
         centres = self.backbone.centres(points)
         return centres, greedy_path(centres, from_first=self.settings.sequencer_start == "first")
 
-    def arrange(self, points: Tensor, targets: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor, int]:
-        """Patches and centres with the context's first, the targets' places among them, and the context's length.
+    def arrange(self, points: Tensor, targets: Tensor, context: Tensor) -> tuple[Any, ...]:
+        """Patches and centres with the context's first, the targets' places among them, the predictor's rows, and
+        the context's length.
 
         Attention ignores order, so the sequence serves only to say which patches lie together.
         """
         centres, sequence = self.sequence(points)
         context_first = torch.cat([context, positions_outside(context, centres.shape[1])])
         centres = gather(centres, sequence[:, to_device(context_first, points.device)])
-        targets = to_device(context_first.argsort()[targets], points.device)
-        # Told that both lengths vary, torch.compile builds one graph instead of up to three.
-        torch._dynamo.maybe_mark_dynamic(targets, 1)
-        return self.backbone.patches(points, centres), centres, targets, DynamicInt(len(context))
+        targets = context_first.argsort()[targets]
+        rows = torch.cat([(centres.shape[1] + torch.arange(len(context))).expand(len(targets), -1), targets], 1)
+        targets, rows = (varying(to_device(places, points.device)) for places in (targets, rows))
+        return self.backbone.patches(points, centres), centres, targets, rows, varying(len(context))
 
-    def predict(self, patches: Tensor, centres: Tensor, targets: Tensor, visible: int) -> tuple[Tensor, Tensor]:
+    def predict(
+        self, patches: Tensor, centres: Tensor, targets: Tensor, rows: Tensor, visible: int
+    ) -> tuple[Tensor, Tensor]:
         """The predictor's and the teacher's features of the targets."""
         tokens, positions = self.backbone.embedding(patches, trained=visible), self.backbone.position(centres)
         with torch.no_grad():
             wanted = standardise(self.teacher.model.last_state(tokens, positions, rows=targets.flatten()))
         context = self.backbone.encoder(tokens[:, :visible], positions[:, :visible])
-        return self.predictor(context, centres, targets), wanted.unflatten(1, targets.shape)
+        return self.predictor(context, centres, rows, targets.shape[1]), wanted.unflatten(1, targets.shape)
 
-    def forward(self, patches: Tensor, centres: Tensor, targets: Tensor, visible: int) -> Tensor:
-        predicted, wanted = self.predict(patches, centres, targets, visible)
+    def forward(self, patches: Tensor, centres: Tensor, targets: Tensor, rows: Tensor, visible: int) -> Tensor:
+        predicted, wanted = self.predict(patches, centres, targets, rows, visible)
         return F.smooth_l1_loss(predicted.to(wanted.dtype), wanted, beta=self.settings.loss_beta)
 
     def after_step(self, step: int, steps: int) -> None:

@@ -1,5 +1,7 @@
 """Fine-tuning for classification, and voting on ModelNet40."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveInt
@@ -12,15 +14,16 @@ from harness.data.batches import Batches
 from harness.progress import progress
 from harness.runs.records import Outcome
 from harness.training.features import evaluation_batch_size
-from harness.training.resume import resumable
+from harness.training.resume import ResumePoint, resumable
 from harness.training.supervised import Classification
+from harness.training.voting import MOST_ROUNDS, expected_passes, pooled_rounds
 
 VOTING_ROUNDS = {"paper": 300, "small": 3, "demo": 3}
 
 
 class FinetuneSettings(Recipe):
     voting_rounds: NonNegativeInt
-    """The `best` reading is the best of these on the test set; `last` is their mean. 0 turns voting off."""
+    """`best` is the best epoch's best round on the test set, and `last` the last epoch's mean. 0 turns voting off."""
     votes: PositiveInt = 10
     """Forward passes that one round averages."""
 
@@ -43,6 +46,9 @@ class Finetune(Finetuning):
             return [tuning]
         return [tuning, Task("voting", settings, self.setup.seeds, spread="voting seeds", after=tuning)]
 
+    def keeps_best_epoch(self, trial: Trial) -> bool:
+        return trial.seed == 0
+
     def evaluate(self, trial: Trial) -> Outcome | tuple[Outcome, Weights]:
         return self._vote(trial) if trial.task.after else super().evaluate(trial)
 
@@ -52,52 +58,72 @@ class Finetune(Finetuning):
         return model.to(trial.engine.device).eval()
 
     @torch.no_grad()
-    def _round(self, model: Classification, test: Batches, trial: Trial) -> torch.Tensor:
-        """In float32. Unless votes are augmented, they differ only in the backbone's own draws."""
-        predictions, recipe, count = [], model.recipe, trial.task.settings.votes
-        for batch in test.in_order(evaluation_batch_size(recipe, trial.engine)):
+    def _round(
+        self, model: Classification, test: Batches, trial: Trial, shapes: torch.Tensor, count: int
+    ) -> torch.Tensor:
+        """The mean of `count` votes, in float32. Unless augmented, they differ only in the backbone's draws."""
+        means, recipe = [], model.recipe
+        for batch in map(test.take, shapes.split(evaluation_batch_size(recipe, trial.engine))):
             if recipe.augmented_votes:
                 votes = [model.logits(recipe.for_training(batch.points, voting=True)) for _ in range(count)]
             else:
                 points = recipe.for_testing(batch.points)
                 votes = [model.logits(points).softmax(1) for _ in range(count)]
-            predictions.append(torch.stack(votes).mean(0).argmax(1))
-        return torch.cat(predictions).cpu()
+            means.append(torch.stack(votes).mean(0))
+        return torch.cat(means).cpu()
+
+    def _rounds(self, model: Classification, trial: Trial, selection: str, resume: ResumePoint) -> np.ndarray:
+        """A resumed job is handed the votes that it had, in their order, before it casts more."""
+        settings, test = trial.task.settings, Batches(self.dataset.test, trial.engine.device)
+        cast = resume.notes.setdefault(selection, [])
+        earlier = iter(list(cast))
+        expected = expected_passes(settings.voting_rounds, settings.votes, MOST_ROUNDS[selection])
+        with progress(f"voting, {selection} epoch", round(expected * len(test))) as advance:
+
+            def vote(shapes: torch.Tensor, count: int) -> torch.Tensor:
+                if (outputs := next(earlier, None)) is None:
+                    resume.reached()
+                    cast.append(outputs := self._round(model, test, trial, shapes, count))
+                resume.notes["passes"] += len(shapes) * count
+                advance(len(shapes) * count)
+                return outputs
+
+            labels, sizes = torch.tensor(test.split.labels), (settings.voting_rounds, settings.votes)
+            return pooled_rounds(vote, labels, *sizes, MOST_ROUNDS[selection], trial.seed).numpy()
 
     def _vote(self, trial: Trial) -> Outcome:
-        """Votes with the last epoch of the first seed, so that no choice on the test set enters the mean round."""
+        """Votes with the first seed's model. No choice on the test set enters `last`."""
         model, labels = self._voter(trial), self.dataset.test.labels
         assert labels is not None
         model.head.load_state_dict(trial.weights.head)
-        test, planned = Batches(self.dataset.test, trial.engine.device), trial.task.settings.voting_rounds
         with resumable(trial.resume_file, trial.engine) as resume:
-            done = resume.notes.setdefault("rounds", [])
-            with progress("voting", planned - len(done)) as advance:
-                while len(done) < planned:
-                    resume.reached()
-                    done.append(self._round(model, test, trial))
-                    advance()
-        rounds = [predicted.numpy() for predicted in done]
-        metrics = [accuracies(predicted, labels) for predicted in rounds]
-        curve = [reading["accuracy"] for reading in metrics]
-        best = int(np.argmax(curve))
-        mean = {name: float(np.mean([reading[name] for reading in metrics])) for name in metrics[0]}
+            resume.notes["passes"] = 0
+            last = self._rounds(model, trial, "last", resume)
+            model.load_state_dict(trial.weights.best_epoch)
+            best = self._rounds(model, trial, "best", resume)
+        readings = [accuracies(predicted, labels) for predicted in last]
+        mean = {name: float(np.mean([reading[name] for reading in readings])) for name in readings[0]}
+        best_curve = 100 * (best == labels).mean(1)
+        winner = best[best_curve.argmax()]
         return Outcome(
-            scores=scores("voting", metrics[best], "best") + scores("voting", mean, "last"),
-            curves={"test/voting": curve},
-            class_names=list(self.dataset.class_names),
-            per_shape={
-                "labels": labels.tolist(),
-                "voting/best": rounds[best].tolist(),
-                "voting/last": rounds[-1].tolist(),
+            scores=scores("voting", accuracies(winner, labels), "best") + scores("voting", mean, "last"),
+            curves={
+                "test/voting": [each["accuracy"] for each in readings],
+                "test/voting/best-epoch": best_curve.tolist(),
             },
+            class_names=list(self.dataset.class_names),
+            per_shape={"labels": labels.tolist(), "voting/best": winner.tolist(), "voting/last": last[-1].tolist()},
+            details={"passes": resume.notes["passes"]},
         )
 
     def estimate_seconds(self, trial: Trial) -> float | None:
         if not trial.task.after:
             return super().estimate_seconds(trial)
-        model, engine = self._voter(trial), trial.engine
+        model, engine, settings = self._voter(trial), trial.engine, trial.task.settings
         sample = Batches(self.dataset.test[: evaluation_batch_size(model.recipe, engine)], engine.device)
+        vote = partial(self._round, model, sample, trial, torch.arange(len(sample)))
+        vote(1)  # loads the kernels
         started = engine.now()
-        self._round(model, sample, trial)
-        return (engine.now() - started) * len(self.dataset.test) / len(sample) * trial.task.settings.voting_rounds
+        vote(2)
+        passes = sum(expected_passes(settings.voting_rounds, settings.votes, most) for most in MOST_ROUNDS.values())
+        return (engine.now() - started) / 2 / len(sample) * passes * len(self.dataset.test)

@@ -14,15 +14,14 @@ from harness.data.dataset import Split
 from harness.runs.records import Outcome
 from harness.settings import TrainingSettings
 from harness.training.engine import Engine
-from harness.training.features import evaluation_batch_size, extract_features
+from harness.training.features import dataset_features, extraction_seconds
 from harness.training.loop import Objective, Trainer
 from harness.training.resume import resumable
-from harness.training.svm import C_CANDIDATES, choose_c, made_up_features, standardise, svm_predictions
-from harness.training.tsne import tsne
+from harness.training.svm import C_CANDIDATES, choose_c, fit_seconds, standardise, svm_predictions
+from harness.training.tsne import tsne, tsne_seconds
 
 # PointJEM's paper gives no recipe for its linear layer. This is the one its authors released with PointMoment.
 LAYER_RECIPE = TrainingSettings(epochs=100, batch_size=16, optimiser="adam", lr=0.3, final_lr=0, weight_decay=1e-6)
-MOST_SHAPES_TIMED = 5_000
 
 
 class ProbeSettings(ProbeRecipe):
@@ -60,8 +59,7 @@ class LinearProbe(Protocol):
         return [Task(settings.classifier, settings, self.setup.seeds if is_random else 1)]
 
     def evaluate(self, trial: Trial) -> Outcome:
-        backbone, splits = trial.weights.build(), (self.dataset.train, self.dataset.test)
-        train, test = (extract_features(backbone, trial.task.settings, split, trial.engine) for split in splits)
+        train, test = dataset_features(trial.weights, trial.task.settings, self.dataset, trial.engine, trial.seed)
         labels, truth = self.dataset.train.labels, self.dataset.test.labels
         assert labels is not None and truth is not None
         outcome = Outcome(per_shape={"labels": truth.tolist()}, class_names=list(self.dataset.class_names))
@@ -81,26 +79,24 @@ class LinearProbe(Protocol):
             outcome.per_shape[f"{setting}/last"] = predicted.tolist()
         return outcome
 
-    def _train_layer(self, train: Split, test: np.ndarray, trial: Trial) -> np.ndarray:
-        layer = LinearLayer(test.shape[1], len(self.dataset.class_names))
+    def _layer_trainer(self, train: Split, trial: Trial) -> tuple[LinearLayer, Trainer]:
+        layer = LinearLayer(train.points.shape[1], len(self.dataset.class_names))
         recipe = LAYER_RECIPE.replace(batch_size=min(LAYER_RECIPE.batch_size, len(train)))
-        trainer = Trainer(layer, recipe, train, Engine(trial.engine.device, compile="never"))
+        return layer, Trainer(layer, recipe, train, Engine(trial.engine.device, compile="never"))
+
+    def _train_layer(self, train: Split, test: np.ndarray, trial: Trial) -> np.ndarray:
+        layer, trainer = self._layer_trainer(train, trial)
         with resumable(trial.resume_file, trial.engine, trainer) as resume:
             list(trainer.epochs("linear layer", resume.reached))
         return layer.linear.cpu()(torch.from_numpy(test)).argmax(1).numpy()
 
     def estimate_seconds(self, trial: Trial) -> float:
-        backbone, view, engine = trial.weights.build(), trial.task.settings, trial.engine
-        sample = self.dataset.train[: evaluation_batch_size(view, engine)]
-        extract_features(backbone, view, sample[:2], engine)
-        started = engine.now()
-        extract_features(backbone, view, sample, engine)
-        shapes = len(self.dataset.train)
-        seconds = (engine.now() - started) * (shapes + len(self.dataset.test)) / len(sample)
-        # One fit, on made-up features and at most MOST_SHAPES_TIMED, stands for the two readings and the choice of C.
-        timed = min(shapes, MOST_SHAPES_TIMED)
-        features, labels = made_up_features(timed, backbone.feature_width, len(self.dataset.class_names))
-        svm_predictions(features[:2], np.arange(2), features[:1], [1])  # loads libsvm
-        started = engine.now()
-        svm_predictions(features, labels, features[: timed // 4 + 1], [view.svm_c])
-        return seconds + (engine.now() - started) * (shapes / timed) ** 2 * (2 + 0.8**2 * len(C_CANDIDATES))
+        backbone, train, test = trial.weights.build(), self.dataset.train, self.dataset.test
+        seconds = (len(train) + len(test)) * extraction_seconds(backbone, trial.task.settings, train, trial.engine)
+        seconds += tsne_seconds(len(test)) / trial.task.seeds
+        if trial.task.settings.classifier == "linear-layer":
+            blank = Split(np.zeros((len(train), backbone.feature_width), np.float32), train.labels)
+            trainer = self._layer_trainer(blank, trial)[1]
+            return seconds + trainer.steps * trainer.seconds_per_step(10, 0.1)
+        fits = 2 + 0.8**2 * len(C_CANDIDATES)  # the two readings, and the choice of C on four fifths of the shapes
+        return seconds + fits * fit_seconds(len(train), backbone.feature_width, len(self.dataset.class_names))

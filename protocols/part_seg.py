@@ -14,9 +14,9 @@ from harness.data.batches import Batches
 from harness.data.dataset import UNLABELLED, Dataset
 from harness.errors import UnsupportedError
 from harness.exhibits import Cloud, Clouds, Exhibit
-from harness.training.features import extract_features
+from harness.training.features import extract_features, extraction_seconds
 from harness.training.supervised import Segmentation, Supervised
-from harness.training.tsne import tsne
+from harness.training.tsne import tsne, tsne_seconds
 
 SHAPES_DRAWN = 4
 
@@ -106,3 +106,9 @@ class PartSegmentation(Finetuning):
         frozen = trial.weights.build()
         features = extract_features(frozen, frozen.probe_recipe(frozen.settings), test, engine)
         return {"parts": Clouds(title="Parts of test shapes", rows=rows), **tsne(features, test.labels, names)}
+
+    def estimate_seconds(self, trial: Trial) -> float:
+        frozen, test = trial.weights.build(), self.dataset.test
+        each = extraction_seconds(frozen, frozen.probe_recipe(frozen.settings), test, trial.engine)
+        figures = each * len(test) + tsne_seconds(len(test))  # of the first seed
+        return (super().estimate_seconds(trial) or 0) + figures / trial.task.seeds

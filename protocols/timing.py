@@ -26,17 +26,19 @@ class Timing(Protocol):
         return [Task("measured" if self.setup.pretrained_here else "projected", settings, 1)]
 
     def evaluate(self, trial: Trial) -> Outcome:
-        if trial.parent and trial.parent.timed_on:  # not so if it was resumed on other hardware
-            times = {name: float(value) for name, value in trial.parent.details.items()}
-            return Outcome(scores=scores("measured", times), timed_on=trial.parent.timed_on)
-        assert self.setup.pretraining
-        times = self.setup.pretraining.project(trial.engine, **trial.task.settings.model_dump())
-        return Outcome(scores=scores("projected", times), timed_on=trial.engine.timed_on())
+        setting, timed = "measured", trial.parent
+        if not (timed and timed.timed_on):  # it shared its device, or was resumed on other hardware
+            assert self.setup.pretraining
+            setting = "projected"
+            timed = self.setup.pretraining.project(trial.engine, **trial.task.settings.model_dump())
+        times = {name: value for name, value in timed.details.items() if not isinstance(value, str)}
+        facts = {name: value for name, value in timed.details.items() if name not in times}
+        return Outcome(scores=scores(setting, times), details=facts, timed_on=timed.timed_on)
 
     def estimate_seconds(self, trial: Trial) -> float:
         if self.setup.pretrained_here:
             return 0
         assert self.setup.pretraining
-        projection = self.setup.pretraining.project(trial.engine, 1, 0)
-        step = self.setup.pretraining.settings.model_dump()["batch_size"] / projection["clouds_per_second"]
+        projection = self.setup.pretraining.project(trial.engine, 1, 0).details
+        step = self.setup.pretraining.settings.model_dump()["batch_size"] / float(projection["clouds_per_second"])
         return 2 * step + max(trial.task.settings.least_steps * step, trial.task.settings.least_seconds)

@@ -130,6 +130,7 @@ class Weights:
     state: dict[str, Tensor]
     head: dict[str, Tensor] = field(default_factory=dict)  # of a fine-tuned classifier
     provenance: Provenance = field(default_factory=Provenance)
+    best_epoch: dict[str, Tensor] = field(default_factory=dict)  # that whole classifier, where voting needs it
 
     @classmethod
     def of(cls, backbone: Backbone, head: nn.Module | None = None) -> "Weights":
@@ -145,6 +146,7 @@ class Weights:
     def save(self, path: Path) -> None:
         tensors = {f"backbone.{key}": value for key, value in self.state.items()}
         tensors |= {f"head.{key}": value for key, value in self.head.items()}
+        tensors |= {f"best_epoch.{key}": value for key, value in self.best_epoch.items()}
         metadata = {
             "format_version": str(FORMAT_VERSION),
             "backbone": self.backbone.name,
@@ -175,4 +177,4 @@ class Weights:
         def under(prefix: str) -> dict[str, Tensor]:
             return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
 
-        return cls(backbone, settings, under("backbone."), under("head."), provenance)
+        return cls(backbone, settings, under("backbone."), under("head."), provenance, under("best_epoch."))

@@ -1,7 +1,8 @@
 """The base of protocols that fine-tune, test after every epoch, and read both the best epoch and the last."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from harness.backbones.recipes import Recipe
-from harness.backbones.weights import Weights
+from harness.backbones.weights import Weights, snapshot
 from harness.contracts.protocol import Protocol, Task, Trial, accuracies, scores
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
@@ -17,6 +18,7 @@ from harness.differences import Difference
 from harness.errors import DivergedError
 from harness.exhibits import Exhibit
 from harness.runs.records import Outcome
+from harness.training.compiling import Compiled
 from harness.training.engine import Engine
 from harness.training.features import evaluation_batch_size
 from harness.training.loop import Trainer
@@ -40,11 +42,13 @@ def test_logits(model: Supervised, batches: Batches, engine: Engine) -> Iterator
     """Logits and targets, batch by batch."""
     model.eval()
     finite = torch.ones((), dtype=torch.bool, device=engine.device)
-    for batch in batches.in_order(evaluation_batch_size(model.recipe, engine)):
+    batch_size = evaluation_batch_size(model.recipe, engine)
+    for batch in batches.in_order(batch_size):
         with torch.no_grad():
             *inputs, targets = model.prepare(batch)
             with engine.autocast():
-                logits = model.logits(*inputs)
+                compiled = model.compiled_logits if len(targets) == batch_size else None  # one size, so one graph
+                logits = compiled.attempt(partial(compiled, *inputs)) if compiled else model.logits(*inputs)
         finite &= logits.sum(dtype=torch.float32).isfinite()
         yield logits, targets
     if not finite:
@@ -82,6 +86,10 @@ class Finetuning(Protocol):
         """Figures of the first seed's last epoch."""
         return {}
 
+    def keeps_best_epoch(self, trial: Trial) -> bool:
+        """Whether the returned weights are to hold the best epoch's beside the last's."""
+        return False
+
     def _start(self, trial: Trial) -> tuple[Supervised, Trainer, Dataset]:
         problem, recipe = self.problem(trial), trial.task.settings
         model = self.model(trial.weights, recipe, problem)
@@ -91,11 +99,12 @@ class Finetuning(Protocol):
         model, trainer, problem = self._start(trial)
         if trainer.compiles:
             trainer.warm_up()
+            model.compiled_logits = Compiled(model.logits, trial.engine) if trainer.compiled == "yes" else None
         else:
             trainer.check_memory()
         test = Batches(problem.test, trial.engine.device)
         with resumable(trial.resume_file, trial.engine, trainer) as resume:
-            chosen = resume.notes  # by setting and selection: metrics, and each shape's result
+            chosen = resume.notes.setdefault("chosen", {})  # by setting and selection: metrics, and each shape's result
             for _ in trainer.epochs(trial.task.setting, resume.reached):
                 for setting, reading in self.read(model, test, trial).items():
                     curve, metrics = trainer.curves[f"test/{setting}"], reading.metrics
@@ -104,12 +113,14 @@ class Finetuning(Protocol):
                     sign = {"higher": 1, "lower": -1, None: 0}[self.metric(next(iter(metrics))).better]
                     if sign and all(sign * reading.headline > sign * earlier for earlier in curve):
                         chosen[setting] = {"best": kept}
+                        resume.notes["best_epoch"] = snapshot(model) if self.keeps_best_epoch(trial) else {}
                     chosen.setdefault(setting, {})["last"] = kept
                     curve.append(reading.headline)
                     for name in list(metrics)[1:] if model.recipe.best_epoch == "each-metric" else ():
                         trainer.curves[f"{setting}/{name}"].append(float(metrics[name]))
         assert problem.test.labels is not None
         outcome = Outcome(curves=trainer.curves, per_shape={"labels": problem.test.labels.tolist()})
+        outcome.details |= trainer.acceleration
         outcome.class_names = list(problem.class_names)
         outcome.exhibits = self.exhibits(model, trial) if trial.seed == 0 else {}
         for setting, readings in chosen.items():
@@ -120,7 +131,9 @@ class Finetuning(Protocol):
                     metrics |= {name: peak[name](curve) for name, curve in curves.items() if curve}
                 outcome.scores += scores(setting, metrics, selection)
                 outcome.per_shape[f"{setting}/{selection}"] = per_shape
-        return (outcome, Weights.of(model.backbone, model.head)) if isinstance(model, Classification) else outcome
+        if not isinstance(model, Classification):
+            return outcome
+        return outcome, replace(Weights.of(model.backbone, model.head), best_epoch=resume.notes.get("best_epoch", {}))
 
     def estimate_seconds(self, trial: Trial) -> float | None:
         model, trainer, problem = self._start(trial)
@@ -130,8 +143,9 @@ class Finetuning(Protocol):
         for first_epoch, epochs in ((0, frozen_epochs), (frozen_epochs, recipe.epochs - frozen_epochs)):
             if epochs:
                 model.before_epoch(first_epoch)
-                seconds += epochs * trainer.steps_per_epoch * trainer.seconds_per_step(1, 0.1)
+                seconds += epochs * trainer.steps_per_epoch * trainer.seconds_per_step(2, 0.3)
         sample = Batches(problem.test[: evaluation_batch_size(recipe, engine)], engine.device)
+        self.read(model, sample, trial)  # loads the kernels
         started = engine.now()
         self.read(model, sample, trial)
         return seconds + (engine.now() - started) * len(problem.test) / len(sample) * recipe.epochs

@@ -16,7 +16,7 @@ from harness.execution.forecast import forecast, show
 from harness.execution.plan import Plan
 from harness.execution.planner import make_plan
 from harness.execution.request import PLACING, Names, Request
-from harness.execution.schedule import OutdatedPlanError, Slot, Tally, schedule
+from harness.execution.schedule import OutdatedPlanError, Tally
 from harness.execution.sweeps import winners
 from harness.files import write_if_changed
 from harness.plugins import loading
@@ -134,12 +134,10 @@ def execute(plan: Plan) -> list[Record]:
     if plan.request.executor == "slurm":
         if plan.pending:
             slurm.execute(plan, tally)
-    elif len(plan.placement.slots) > 1:
-        workers.execute(plan, tally)
     elif engine.ranks > 1:
         torchrun.execute(plan, tally)
     else:
-        schedule(plan.pending_jobs(), [Slot(plan, engine)], tally)
+        workers.execute(plan, tally)
     return tally.failures
 
 

@@ -19,6 +19,7 @@ from harness.runs.store import Store
 from harness.settings import Preset, Settings, named_preset
 from harness.training import pretraining
 from harness.training.engine import Engine
+from harness.training.features import kept_features
 from harness.training.method import Method
 from harness.training.pretraining import Pretraining
 from harness.training.tensorboard import curve_log
@@ -143,6 +144,8 @@ def _evaluate(job: Job, store: Store, engine: Engine) -> tuple[Outcome, Weights 
 def compute(job: Job, store: Store, engine: Engine) -> tuple[Outcome, Weights | None]:
     if job.kind == "evaluate":
         task_of(job)  # before the seed is set, as it may draw
+    if job.pretrains or job.machine:
+        kept_features().clear()  # they would count in the process's peak memory
     engine.start_job(job.seed)
     if job.kind == "import":
         return Outcome(), imported_weights(job)[0]

@@ -1,6 +1,8 @@
 """The plan as it is shown before any job runs and, for a dry run, the time that it will take here."""
 
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -11,25 +13,31 @@ from harness.contracts.protocol import Trial
 from harness.execution.compute import pretraining_of, task_of
 from harness.execution.plan import Plan
 from harness.execution.request import listed
+from harness.plugins.loading import once_a_command
 from harness.progress import console, duration, progress
 from harness.runs.job import Job
 from harness.training.engine import Engine
 
 
 def _estimate(job: Job, engine: Engine) -> float | None:
-    """One job's seconds, from a few of its steps."""
+    """The mean seconds of a group's jobs, from a few steps."""
     engine.start_job(0)
     if job.kind != "evaluate":
-        pretraining = pretraining_of(job) if job.pretrains else None
-        return pretraining.project(engine, 2, 1)["pretrain_seconds"] if pretraining and pretraining.trains else 0
+        return pretraining_of(job).estimate_seconds(engine) if job.kind == "pretrain" else 0
     protocol, task = task_of(job)
     weights = Weights.of(protocol.setup.backbone(protocol.setup.backbone_settings))
-    return protocol.estimate_seconds(Trial(task, 0, engine, weights))
+    seconds = protocol.estimate_seconds(Trial(task, 0, engine, weights))
+    if seconds is not None and job.control and not task.after and protocol.setup.pretraining and task.seeds > 1:
+        # Each seed after the first draws and calibrates a network of its own.
+        drawing = once_a_command(("drawing", job.parent), partial(protocol.setup.pretraining.estimate_seconds, engine))
+        seconds += drawing * (1 - 1 / task.seeds)
+    return seconds
 
 
 def forecast(plan: Plan, measure: bool) -> pd.DataFrame:
     """One row for each group of jobs. With `measure`, `seconds` is the time of those left."""
     groups, engine = {job.group: job for job in plan.jobs.values()}, plan.placement.engine
+    engine = replace(engine, compile="never")  # compiling for each group would take minutes
     planned, left = (Counter(job.group for job in jobs) for jobs in (plan.jobs.values(), plan.pending_jobs()))
     rows: list[dict[str, Any]] = []
     with progress("measuring" if measure else "planning", len(groups)) as advance:
@@ -65,6 +73,5 @@ def show(plan: Plan, table: pd.DataFrame) -> None:
     for reason in plan.unsupported:
         console.print(f"Not run: {reason}.")
     if "seconds" in table:
-        console.print(
-            f"About {duration(table['seconds'].sum())} here, one job at a time, besides start-up and compiling."
-        )
+        faster = " Compiled jobs will take less." * (plan.placement.engine.device.type == "cuda")
+        console.print(f"About {duration(table['seconds'].sum())} here, one job at a time, besides start-up.{faster}")

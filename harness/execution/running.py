@@ -25,6 +25,7 @@ from harness.training.engine import Engine
 
 SECONDS_BETWEEN_TRIES = 1
 CHANGED = "Its code or data has changed or gone since it was planned."
+OUT_OF_MEMORY = "Out of memory"
 
 
 class _ReadRefusedError(BaseException):
@@ -37,7 +38,7 @@ def versions() -> dict[str, str]:
     for package in ("pointssl-bench", "torch", "numpy", "numba", "scikit-learn"):
         with suppress(PackageNotFoundError):  # a checkout runs without being installed
             found[package] = version(package)
-    return found
+    return found | ({"cuda": f"{torch.version.cuda}, TF32 off"} if torch.version.cuda else {})
 
 
 def timing_machine(hardware: str) -> str:
@@ -90,9 +91,11 @@ def _check_read(files: dict[Path, str], store: Store, reader: Path, path: Path) 
 
 def _cause(error: BaseException, job: Job, store: Store) -> str:
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-        owner = job.protocol if "batch_size" in job.settings.get("protocol", {}) else job.method
         detail = f" ({error})" if isinstance(error, MemoryError) and str(error) else ""
-        return f"Out of memory{detail}. Pass a smaller --set {owner}.batch_size=N; the report will name the change."
+        part, owner = ("method", job.method) if job.pretrains or job.machine else ("protocol", job.protocol)
+        if "batch_size" not in job.settings.get(part, {}):
+            return f"{OUT_OF_MEMORY}{detail}. It has no batch size to lower: free memory, or use another --device."
+        return f"{OUT_OF_MEMORY}{detail}. Pass a smaller --set {owner}.batch_size=N; the report will name the change."
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"The disk is full ({error.strerror}). Make room in {store.folder}."
     if isinstance(error, HarnessError | _ReadRefusedError):
@@ -122,7 +125,7 @@ def run_job(job: Job, store: Store, engine: Engine, planned: Stamp = None) -> Re
     started = time.perf_counter()
     with ExitStack() as held, loading.afresh():
         try:
-            Engine.choose(str(engine.device))  # raises on a node that lacks the device
+            Engine.choose(str(engine.device), engine.precision)  # raises on a node that lacks either
             if not engine.once(lambda: held.enter_context(store.claim(job.id))):
                 return None
             if record := engine.once(lambda: _done_meanwhile(job, store, planned)):

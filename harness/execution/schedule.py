@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from harness.execution.plan import Plan
-from harness.execution.running import SECONDS_BETWEEN_TRIES, run_job
+from harness.execution.running import OUT_OF_MEMORY, SECONDS_BETWEEN_TRIES, run_job
 from harness.progress import console, duration
 from harness.runs.code_history import recall_side_files
 from harness.runs.job import Job
@@ -63,16 +63,21 @@ class Slot:
 
 class _Schedule:
     def __init__(self, jobs: Iterable[Job], slots: Sequence[Slot], tally: Tally) -> None:
-        self.slots, self.tally, self.timed = slots, tally, tally.plan.timed
+        self.slots, self.tally, self.plan = slots, tally, tally.plan
         self.unfinished = {job.id: job for job in jobs}
+        self.alone = set(self.plan.timed)  # the jobs that get their device to themselves
+        if self.plan.placement.pretrains_alone:
+            self.alone |= {job.id for job in self.unfinished.values() if job.pretrains}
         self.running: dict[Slot, tuple[Future[Record | None], Job]] = {}
         self.held_elsewhere: dict[str, float] = {}  # when to try each again
         self.announced: set[str] = set()
 
+    def shares(self, slot: Slot, job: Job) -> bool:
+        return job.id not in self.alone and sum(other.engine.device == slot.engine.device for other in self.slots) > 1
+
     def slot_for(self, job: Job) -> Slot | None:
-        """A job whose time is measured starts on an idle device, and keeps it."""
-        alone = job.id in self.timed
-        taken = {slot.engine.device for slot, (_, other) in self.running.items() if alone or other.id in self.timed}
+        """A job that is to be alone starts on an idle device, and keeps it."""
+        taken = {slot.engine.device for slot, (_, other) in self.running.items() if {job.id, other.id} & self.alone}
         return next((slot for slot in self.slots if slot not in self.running and slot.engine.device not in taken), None)
 
     def start_all_that_can(self) -> None:
@@ -84,14 +89,18 @@ class _Schedule:
             if job_id not in started and not blocked and (slot := self.slot_for(job)):
                 if job_id not in self.held_elsewhere:
                     self.tally.starting(job)
-                neighbours = sum(other.engine.device == slot.engine.device for other in self.slots) - 1
-                self.running[slot] = slot.start(job, neighbours > 0 and job_id not in self.timed), job
+                self.running[slot] = slot.start(job, self.shares(slot, job)), job
 
     def collect(self) -> None:
         wait([future for future, _ in self.running.values()], SECONDS_BETWEEN_TRIES, FIRST_COMPLETED)
         for slot, (future, job) in [item for item in self.running.items() if item[1][0].done()]:
             del self.running[slot]
-            if record := slot.result(future, job):
+            record = slot.result(future, job)
+            if record and (record.error or "").startswith(OUT_OF_MEMORY) and self.shares(slot, job):
+                console.print(f"{job.title} ran out of memory beside other jobs, and will run alone.")
+                self.alone.add(job.id)
+                self.plan.pending[job.id] = self.plan.store.stamp(job.id)  # or its failure would count as its result
+            elif record:
                 del self.unfinished[job.id]
                 self.tally.add(record)
             else:

@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from collections import defaultdict
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
@@ -13,11 +14,12 @@ import torch
 
 from harness import ranks
 from harness.errors import HarnessError
+from harness.execution.placement import ask_about_nodes
 from harness.execution.plan import Plan
 from harness.execution.request import Request
 from harness.execution.running import record_of, run_when_unlocked
 from harness.execution.schedule import Tally
-from harness.execution.torchrun import join_ranks
+from harness.execution.torchrun import joined_ranks
 from harness.progress import console
 from harness.runs.job import Job
 from harness.runs.status import live_tasks
@@ -25,6 +27,8 @@ from harness.runs.store import Stamp, Store
 from harness.training.engine import Engine
 
 DEFAULT_MINUTES = 240
+MEGABYTES_A_PROCESS = 24_000  # many clusters give 1 or 2 GB a core, which neither the compiler nor the SVM fits in
+MEMORY_OPTIONS = {"mem", "mem_per_cpu", "mem_per_gpu"}
 MOST_REQUEUES = 100
 MOST_SECONDS_OF_WARNING = 180
 LONGEST_ARRAY = 1_000  # Slurm's default limit
@@ -49,11 +53,11 @@ class OnNode:
             TorchDistributedEnvironment().export(set_cuda_visible_devices=False)
             if engine.device.type == "cuda":
                 engine = replace(engine, device=torch.device("cuda", int(os.environ["LOCAL_RANK"])))
-            join_ranks(engine)
             console.quiet = not ranks.is_first()
         console.print(job.title)
-        if error := run_when_unlocked(job, store, engine, planned).error:
-            raise HarnessError(error)
+        with joined_ranks(engine) if engine.ranks > 1 else nullcontext():
+            if error := run_when_unlocked(job, store, engine, planned).error:
+                raise HarnessError(error)
 
     def checkpoint(self, *arguments: Any) -> Any:
         """Called at the time limit or a pre-emption, after the job has saved its state: queue the same again."""
@@ -75,13 +79,18 @@ def _parameters(plan: Plan, processes: int, exclusive: bool, after: str | None) 
     }
     # An option that sbatch takes without a value is given with an empty one.
     extra = {"requeue": True} | {key.replace("-", "_"): value or True for key, value in request.sbatch.items()}
+    if MEMORY_OPTIONS.isdisjoint(extra) and not any(name.startswith("SBATCH_MEM_PER") for name in os.environ):
+        nodes = [int(size.rstrip("+")) for size in ask_about_nodes(request, "%m")]
+        chosen["mem"] = min(MEGABYTES_A_PROCESS * processes, int(0.9 * max(nodes, default=0)))
+    elif extra.get("mem") is True:  # `mem=`, for a cluster that forbids asking
+        del extra["mem"]
     return {key: value for key, value in chosen.items() if value} | {
         "job_name": "pointssl-bench",
         "time": minutes,
         "signal_delay_s": min(MOST_SECONDS_OF_WARNING, 30 * minutes),
         "ntasks_per_node": processes,
         "cpus_per_task": engine.threads,
-        "srun_args": [f"--cpus-per-task={engine.threads}"],
+        "srun_args": [f"--cpus-per-task={engine.threads}", *["--kill-on-bad-exit=1"] * (processes > 1)],
         "setup": [f"export OMP_NUM_THREADS={engine.threads}"],
         "stderr_to_stdout": True,
         "wckey": None,
@@ -93,6 +102,8 @@ def _site_variables(request: Request) -> dict[str, str]:
     """Where the cluster is, and the user's defaults for what the request leaves open, which they would override."""
     given = {"partition": request.partition, "account": request.account, "qos": request.sbatch.get("qos")}
     names = ["SLURM_CONF", *(f"SBATCH_{option.upper()}" for option, value in given.items() if not value)]
+    if MEMORY_OPTIONS.isdisjoint(key.replace("-", "_") for key in request.sbatch):
+        names += [f"SBATCH_MEM_PER_{unit}" for unit in ("NODE", "CPU", "GPU")]
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
@@ -143,7 +154,11 @@ def _follow(plan: Plan, tasks: dict[str, str], tally: Tally) -> None:
     started, last_seen = time.monotonic(), dict.fromkeys(tasks, time.monotonic())
     while last_seen:
         time.sleep(min(MOST_SECONDS_BETWEEN_POLLS, 1 + (time.monotonic() - started) / 20))
-        live = live_tasks(plan.store)
+        try:
+            live = live_tasks(plan.store)
+        except HarnessError:  # a busy controller times out, which says nothing of the jobs
+            console.print("Slurm did not answer. Still following its jobs.")
+            live = tasks
         for job_id, seen in list(last_seen.items()):
             record = plan.store.written_since(job_id, plan.pending[job_id])
             if not record and job_id not in live and time.monotonic() - seen > SECONDS_FOR_A_RECORD_TO_SHOW:

@@ -2,6 +2,8 @@
 
 import atexit
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -9,22 +11,34 @@ import torch.distributed as dist
 
 from harness import ranks
 from harness.errors import HarnessError
+from harness.execution import workers
 from harness.execution.plan import Plan
 from harness.execution.running import run_when_unlocked
-from harness.execution.schedule import Slot, Tally, schedule
+from harness.execution.schedule import Tally, schedule
 from harness.training.engine import Engine
 
 
-def join_ranks(engine: Engine) -> None:
+@contextmanager
+def joined_ranks(engine: Engine) -> Iterator[None]:
     if not dist.is_initialized():
         if engine.device.type == "cuda":
             torch.cuda.set_device(engine.device)
         dist.init_process_group("cpu:gloo,cuda:nccl" if engine.device.type == "cuda" else "gloo")
         atexit.register(dist.destroy_process_group)
+    try:
+        yield
+    except BaseException:
+        # Under NCCL it waits for the other ranks, which may be waiting for this one inside a step.
+        atexit.unregister(dist.destroy_process_group)
+        raise
 
 
 def execute(plan: Plan, tally: Tally) -> None:
-    join_ranks(plan.placement.engine)
+    with joined_ranks(plan.placement.engine):
+        _execute(plan, tally)
+
+
+def _execute(plan: Plan, tally: Tally) -> None:
     digest = zlib.crc32("".join(plan.jobs).encode())
     if ranks.greatest([digest, -digest]) != [digest, -digest]:
         raise HarnessError("The ranks have planned different jobs. Give every node the same code, data and results.")
@@ -34,8 +48,8 @@ def execute(plan: Plan, tally: Tally) -> None:
         tally.starting(job)
         tally.add(run_when_unlocked(job, plan.store, plan.placement.engine, plan.pending[job.id]))
     ranks.greatest([0])  # waits for the first rank's records
-    slots = [Slot(plan, replace(plan.placement.engine, ranks=1))]
-    schedule((job for job in jobs if not (job.pretrains or job.machine)), slots, tally)
-    if ranks.is_first():
-        schedule((job for job in jobs if job.machine), slots, tally)
+    with workers.opened(plan, replace(plan.placement.engine, ranks=1)) as slots:
+        schedule((job for job in jobs if not (job.pretrains or job.machine)), slots, tally)
+        if ranks.is_first():
+            schedule((job for job in jobs if job.machine), slots, tally)
     ranks.greatest([0])

@@ -1,16 +1,22 @@
-"""Jobs side by side, each slot in a process of its own, so that a crash ends one job only."""
+"""Jobs side by side, each slot in a process of its own, so that a crash ends one job only.
+
+A lone slot works in this process, until a fault on the GPU leaves that unable to use it.
+"""
 
 import math
 import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
+import torch
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor, process_executor
 
+from harness.errors import HarnessError
 from harness.execution.plan import Plan
 from harness.execution.running import record_of, run_job
 from harness.execution.schedule import Slot, Tally, schedule
@@ -44,26 +50,32 @@ def _serve(parent: int) -> int:
 
 def _work(job: Job, store: Store, engine: Engine, planned: Stamp) -> Record | None:
     with labelled_lines(job.title):
-        return run_job(job, store, engine, planned)
+        record = run_job(job, store, engine, planned)
+    engine.release_memory()  # other workers share the card, and this one may now stay idle
+    return record
 
 
 class Worker(Slot):
-    def __init__(self, plan: Plan, engine: Engine) -> None:
+    def __init__(self, plan: Plan, engine: Engine, here: bool) -> None:
         super().__init__(plan, engine)
+        self.here = here
         self.pool: ProcessPoolExecutor | None = None
 
     def start(self, job: Job, shared: bool) -> Future[Record | None]:
+        if self.here:
+            return super().start(job, shared)
         arguments = job, self.plan.store, replace(self.engine, shared=shared), self.plan.pending[job.id]
         with suppress(BrokenProcessPool):  # it may have been killed while idle
             if self.pool:
                 return self.pool.submit(_work, *arguments)
-        self.pool = ProcessPoolExecutor(1, env=dict.fromkeys(THREAD_VARIABLES, str(self.engine.threads)))
+        threads = self.engine.threads or torch.get_num_threads()
+        self.pool = ProcessPoolExecutor(1, env=dict.fromkeys(THREAD_VARIABLES, str(threads)))
         self.process = self.pool.submit(_serve, os.getpid())
         return self.pool.submit(_work, *arguments)
 
     def result(self, future: Future[Record | None], job: Job) -> Record | None:
         try:
-            return future.result()
+            record = future.result()
         except BrokenProcessPool:
             self.pool = None
             cause = "Its process was killed, as the system does when memory runs out. Try fewer --jobs."
@@ -72,6 +84,21 @@ class Worker(Slot):
                 if claimed:
                     self.plan.store.write_failure(failure)
             return failure
+        if record and record.error and not self._device_works():
+            if self.plan.request.holds_objects:
+                raise HarnessError(f"Failed: {job.title}: {record.error}\nRestart Python, which has lost the GPU.")
+            self.close()
+            self.here, self.pool = False, None
+        return record
+
+    def _device_works(self) -> bool:
+        with suppress(BrokenProcessPool):
+            return self.pool.submit(self.engine.works).result() if self.pool else self.engine.works()
+        return False
+
+    def close(self) -> None:
+        if self.pool:
+            self.pool.shutdown()
 
     def ask_to_stop(self) -> None:
         """A job that is training saves its state first."""
@@ -80,14 +107,22 @@ class Worker(Slot):
                 os.kill(self.process.result(), signal.SIGTERM)
 
 
-def execute(plan: Plan, tally: Tally) -> None:
-    workers = [Worker(plan, replace(plan.placement.engine, device=device)) for device in plan.placement.slots]
+@contextmanager
+def opened(plan: Plan, engine: Engine) -> Iterator[list[Worker]]:
+    """A worker for each of the plan's slots."""
+    devices = plan.placement.slots
+    workers = [Worker(plan, replace(engine, device=device), here=len(devices) == 1) for device in devices]
     try:
-        schedule(plan.pending_jobs(), workers, tally)
+        yield workers
     except BaseException:
         for worker in workers:
             worker.ask_to_stop()
         raise
     finally:
-        for pool in filter(None, (worker.pool for worker in workers)):
-            pool.shutdown()
+        for worker in workers:
+            worker.close()
+
+
+def execute(plan: Plan, tally: Tally) -> None:
+    with opened(plan, plan.placement.engine) as workers:
+        schedule(plan.pending_jobs(), workers, tally)

@@ -15,7 +15,8 @@ from harness.geometry import plain
 from harness.geometry import triton_kernels as kernels
 
 WARP = 32
-MOST_WALKED_POINTS = 2**14  # a walk keeps its whole cloud in one multiprocessor
+MOST_WALKED_POINTS = 2**13  # with more, a cloud and its distances no longer fit in a multiprocessor's registers
+STREAMED_BLOCK = 2**12
 MOST_SEARCHED_POINTS = 2**18
 MOST_KEYS = 2**25  # pairs of query and point held at once in feature space, at four bytes each
 KEY_TILE = 64
@@ -40,9 +41,15 @@ def _walk(kernel: Any, points: Tensor, steps: int, start: Tensor) -> Tensor:
 
 
 def farthest_points(points: Tensor, count: int, start: Tensor) -> Tensor:
-    if not _covers(points, MOST_WALKED_POINTS):
+    if _covers(points, MOST_WALKED_POINTS):
+        return _walk(kernels.farthest_points, points, count, start)
+    if not _covers(points, MOST_SEARCHED_POINTS):
         return plain.farthest_points(points, count, start)
-    return _walk(kernels.farthest_points, points, count, start)
+    clouds, size, _ = points.shape
+    path, nearest = start.new_empty(clouds, count), points.new_full((clouds, size), torch.inf)
+    tensors = points.mT.contiguous(), nearest, start.contiguous(), path
+    _launch(kernels.farthest_points_streamed, clouds, *tensors, size, count, BLOCK=STREAMED_BLOCK, num_warps=16)
+    return path
 
 
 def greedy_path(points: Tensor, start: Tensor) -> Tensor:

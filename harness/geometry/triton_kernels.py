@@ -55,6 +55,33 @@ def farthest_points(points: tensor, start: tensor, path: tensor, size: tensor, s
 
 
 @triton.jit(do_not_specialize=["size", "steps"])
+def farthest_points_streamed(
+    axes: tensor, nearest: tensor, start: tensor, path: tensor, size: tensor, steps: tensor, BLOCK: constexpr
+) -> None:
+    """For clouds (B, 3, N) too large for registers. `nearest` (B, N) begins as infinity, and is read block by block."""
+    cloud, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
+    axes += cloud * size * 3
+    nearest += cloud * size
+    path += cloud * steps
+    last = tl.load(start + cloud).to(tl.int32)
+    for step in range(steps):
+        tl.store(path + step, last)
+        last_x, last_y, last_z = tl.load(axes + last), tl.load(axes + size + last), tl.load(axes + 2 * size + last)
+        best, winners = tl.full([BLOCK], -1, tl.int32), tl.zeros([BLOCK], tl.int32)
+        for first in range(0, size, BLOCK):
+            index = first + lanes
+            inside = index < size
+            x = tl.load(axes + index, inside) - last_x
+            y = tl.load(axes + size + index, inside) - last_y
+            z = tl.load(axes + 2 * size + index, inside) - last_z
+            distances = tl.minimum(tl.load(nearest + index, inside), _squared_length(x, y, z))
+            tl.store(nearest + index, distances, inside)
+            keys = tl.where(inside, _bits(distances), -1)
+            best, winners = tl.maximum(best, keys), tl.where(keys > best, index, winners)
+        last = _first_equal(best, tl.max(best, 0), winners)
+
+
+@triton.jit(do_not_specialize=["size", "steps"])
 def greedy_path(points: tensor, start: tensor, path: tensor, size: tensor, steps: tensor, BLOCK: constexpr) -> None:
     cloud, index = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     points += cloud * size * 3

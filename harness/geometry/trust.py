@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.errors import build_failure
 from harness.geometry import plain
 from harness.progress import console
 
@@ -25,7 +27,7 @@ def probes(name: str) -> list[tuple[Any, ...]]:
     start, neighbours = torch.tensor([0, 37]), draw(2, 21, 9, below=50, dtype=torch.long)
     floats = torch.float32, torch.bfloat16, torch.float16
     arguments: dict[str, list[tuple[Any, ...]]] = {
-        "farthest_points": [(draw(2, 2000, 3), 24, start)],
+        "farthest_points": [(draw(2, 2000, 3), 24, start), (draw(2, 10_000, 3), 6, start)],
         "greedy_path": [(draw(2, 45, 3), start)],
         "knn": [(draw(2, 3, channels), draw(2, 240, channels), 10) for channels in (3, 48)],
         "neighbour_argmax": [(draw(2, 50, 80, dtype=dtype) - 16, neighbours) for dtype in floats],
@@ -43,16 +45,14 @@ def _agree(name: str, arguments: tuple[Any, ...], found: Tensor, expected: Tenso
     return ours.equal(theirs) and bool(found.sort().values.diff().all())
 
 
-def _reason(error: Exception) -> str:
-    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
-
-
 @functools.cache
 def _kernels() -> ModuleType | None:
     try:
         return importlib.import_module("harness.geometry.cuda")
     except Exception as error:
-        console.print(f"Geometry runs in plain torch, which is slower: Triton cannot be loaded ({_reason(error)}).")
+        package = "triton-windows" if sys.platform == "win32" else "triton"
+        cause = f"Triton cannot be loaded ({build_failure(error)})"
+        console.print(f"Geometry runs in plain torch, far slower: {cause}. Try: pip install {package}")
         return None
 
 
@@ -65,7 +65,7 @@ def _fault(name: str, kernel: Function, device: torch.device) -> str | None:
     except torch.OutOfMemoryError:
         raise  # says nothing about the kernel
     except Exception as error:
-        return f"failed ({_reason(error)})"
+        return f"failed ({build_failure(error)})"
     return None
 
 
@@ -80,7 +80,7 @@ def trusted(name: str, device: torch.device) -> Function:
             return function  # the check waits for the device, which would spoil the capture
         if kernels := _kernels():
             if fault := _fault(name, getattr(kernels, name), device):
-                console.print(f"{name} runs in plain torch, which is slower: on {device} its Triton kernel {fault}.")
+                console.print(f"{name} runs in plain torch, far slower: on {device} its Triton kernel {fault}.")
             else:
                 function = getattr(kernels, name)
         _verdicts[name, device] = function

@@ -1,20 +1,23 @@
 """The device that jobs run on: its arithmetic, clock, memory and name."""
 
 import ctypes
+import gc
 import os
 import platform
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from threadpoolctl import threadpool_limits
 
 from harness.errors import HarnessError, unknown
 from harness.ranks import is_first, on_first_rank
+from harness.training import cards
 
 T = TypeVar("T")
 
@@ -23,6 +26,8 @@ COMPILE_CHOICES = ("auto", "always", "never")
 
 # Compiling takes about a minute, and saves some milliseconds a step.
 STEPS_THAT_REPAY_COMPILING = 10_000
+# Capturing and checking a CUDA graph takes about five steps.
+STEPS_THAT_REPAY_CAPTURING = 100
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
@@ -32,12 +37,28 @@ def _device(name: str | None) -> torch.device:
     available = ["cpu"]
     if torch.cuda.is_available():
         available += ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
+    elif (name or "cuda").startswith("cuda"):
+        cards.check_no_card_is_missed()
     if torch.backends.mps.is_available():
         available.append("mps")
     name = name or ("cuda" if "cuda" in available else "cpu")
     if name not in available:
         raise HarnessError(f"Device {name!r} is not available here. Choose from: {', '.join(available)}.")
     return torch.device(name)
+
+
+def _forbid_tf32(restore: ExitStack) -> None:
+    """NVIDIA's containers round float32 products to 10 bits, and cuDNN does so by default."""
+    backends: Any = torch.backends
+    for operation in (backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.conv, backends.cudnn.rnn):
+        restore.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+    with suppress(RuntimeError):  # the older switches cannot be read once a program has set the newer ones alone
+        restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+    with suppress(RuntimeError):
+        restore.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+    torch.set_float32_matmul_precision("highest")
+    backends.cudnn.allow_tf32 = False
+    backends.cudnn.conv.fp32_precision = backends.cudnn.rnn.fp32_precision = "ieee"
 
 
 @dataclass(frozen=True)
@@ -49,6 +70,7 @@ class Engine:
     deterministic: bool = False  # asks CUDA for repeatable kernels; the CPU's always are
     ranks: int = 1  # processes that share the job
     shared: bool = False  # whether other jobs use the device meanwhile, which spoils its times
+    single_job: bool = False  # whether the process ends with its job, and its compiled code with it
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
@@ -60,8 +82,14 @@ class Engine:
     def choose(cls, device: str | None = None, precision: str | None = None, compile: str = "auto") -> "Engine":
         """By default CUDA where there is one, in bfloat16, or float16 on cards older than Ampere."""
         chosen = _device(device)
-        if precision is None and chosen.type == "cuda":
-            precision = "bfloat16" if torch.cuda.get_device_capability(chosen) >= (8, 0) else "float16"
+        if chosen.type == "cuda":
+            cards.check_kernels_exist(chosen)
+            has_bfloat16 = torch.cuda.get_device_capability(chosen) >= cards.AMPERE
+            if precision == "bfloat16" and not has_bfloat16:
+                raise HarnessError(
+                    f"The {torch.cuda.get_device_name(chosen)} has no bfloat16. Pass --precision float16."
+                )
+            precision = precision or ("bfloat16" if has_bfloat16 else "float16")
         return cls(chosen, precision or "float32", compile)
 
     @contextmanager
@@ -71,6 +99,7 @@ class Engine:
             restore.callback(torch.set_num_threads, threads := torch.get_num_threads())
             restore.enter_context(threadpool_limits(self.threads))
             torch.set_num_threads(self.threads or threads)
+            _forbid_tf32(restore)
             # The CPU needs it for the gradient of an indexing, which otherwise adds in the order that threads arrive.
             if (self.deterministic or self.device.type == "cpu") and not torch.are_deterministic_algorithms_enabled():
                 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -97,6 +126,7 @@ class Engine:
         if self.device.type == "cuda":
             if self.device.index is not None:
                 torch.cuda.set_device(self.device)
+            self.release_memory()
             torch.cuda.reset_peak_memory_stats(self.device)
             torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention builds a plan for each new length
         elif _GLIBC:
@@ -107,15 +137,37 @@ class Engine:
             _GLIBC.malloc_trim(0)
             _reset_peak_resident_size()
 
+    def release_memory(self) -> None:
+        """Gives the card back what earlier jobs held. Models lie in reference cycles, which outlive their job."""
+        if self.device.type == "cuda":
+            gc.collect()
+            with suppress(RuntimeError):  # after a fault, whose own job has reported it
+                torch.cuda.empty_cache()
+
+    def works(self) -> bool:
+        """False after a fault on the device, which fails every later call of this process."""
+        try:
+            torch.rand(1, device=self.device).item()
+        except RuntimeError as error:
+            return isinstance(error, torch.OutOfMemoryError)
+        return True
+
     def autocast(self) -> torch.autocast:
         reduced = self.precision != "float32"
         # Cached weights first cast without gradients would silently stop training under older torch.
         return torch.autocast(self.device.type, PRECISIONS[self.precision] if reduced else None, reduced, False)
 
-    def compiles(self, steps: int) -> bool:
+    def compiles(self, steps: int, repeats: int = 1) -> bool:
+        """`repeats` is the number of like runs, which share compiled code if they share a process."""
+        steps *= 1 if self.single_job else repeats
         # The compiler picks its kernels by timing them, so its results need not repeat.
         repays = self.device.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING and not self.deterministic
         return self.compile == "always" or (self.compile == "auto" and repays)
+
+    def captures(self, steps: int) -> bool:
+        """Whether a run's pass is to be replayed as a CUDA graph."""
+        allowed = self.device.type == "cuda" and self.ranks == 1 and self.compile != "never" and not self.deterministic
+        return allowed and steps >= STEPS_THAT_REPAY_CAPTURING
 
     def forked_randomness(self) -> AbstractContextManager[None]:
         """A region whose draws leave the job's random streams as they were."""
@@ -146,6 +198,10 @@ class Engine:
             return torch.cuda.max_memory_allocated(self.device) / 2**20
         if platform.system() == "Linux":
             return kilobytes("/proc/self/status", "VmHWM") / 2**10
+        if sys.platform == "win32":
+            counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS, whose second word is the peak working set
+            ctypes.windll.psapi.GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters))
+            return counters[1] / 2**20
         import resource
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, ClassVar
@@ -14,10 +14,12 @@ from torch import Tensor, nn
 from harness.data.batches import Batch, Batches
 from harness.data.dataset import Split
 from harness.errors import DivergedError, HarnessError
-from harness.progress import console, progress
+from harness.progress import progress
 from harness.settings import TrainingSettings
+from harness.training.compiling import Compiled
 from harness.training.engine import Engine
 from harness.training.memory import check_batch_fits
+from harness.training.replay import Replay
 
 Terms = dict[str, Tensor]
 Curves = dict[str, list[float]]
@@ -29,6 +31,8 @@ class Objective(nn.Module):
     """What the loop trains. `forward(*prepare(batch))` gives the loss, or named terms of which `loss` is one."""
 
     fixed_shapes: ClassVar[bool] = True  # whether every step has tensors of the same sizes, as CUDA graphs need
+    # Whether a graph may hold `prepare` and `forward` for a whole run: they read no Python value that changes.
+    replayable: ClassVar[bool] = False
 
     def prepare(self, batch: Batch) -> tuple[Any, ...]:
         """Sampling, augmentation and masks. Runs in float32, without gradients, and is never compiled."""
@@ -77,6 +81,10 @@ def _checked(result: Any) -> Terms:
     return terms
 
 
+def _megabytes(values: Iterable[object]) -> float:
+    return sum(value.nbytes for value in values if isinstance(value, Tensor)) / 2**20
+
+
 class Trainer:
     """`repeats` is the number of like runs that will share this one's compiled code."""
 
@@ -87,14 +95,37 @@ class Trainer:
         self.batches = Batches(shapes, engine.device)
         self.steps_per_epoch = settings.steps_per_epoch(len(shapes))
         self.step_count, self.steps = 0, self.steps_per_epoch * settings.epochs
-        self.compiles = engine.compiles(self.steps * repeats)
+        self.compiles = engine.compiles(self.steps, repeats)
         self.optimiser = objective.build_optimiser(settings)
         self.rate_factors = [group["lr"] / settings.lr for group in self.optimiser.param_groups]
         self.scaler = torch.amp.GradScaler(engine.device.type, enabled=engine.precision == "float16")
         self.compute: Callable[..., Tensor | Terms] = objective
+        self.replay: Replay | None = None
+        if objective.replayable and objective.fixed_shapes and engine.captures(self.steps):
+            self.replay = Replay(self.backward, objective, self.endless_batches(), self.without_trace)
+        self.recorded_mb = 0.0  # the peak while the compiler recorded its CUDA graphs
         self.curves: Curves = defaultdict(list)
         self.epoch: dict[str, Any] = {}  # of the one under way: its batches, its terms' totals, its earlier seconds
         self.clock_started, self.timed_on = 0.0, engine.timed_on()
+
+    @property
+    def compiled(self) -> str:
+        """`yes`, `no` or `failed`, for the record."""
+        return ("failed" if self.compute.failed else "yes") if isinstance(self.compute, Compiled) else "no"
+
+    @property
+    def acceleration(self) -> dict[str, str]:
+        """For a record's details."""
+        replayed = {"cuda_graph": "failed" if self.replay.failed else "yes"} if self.replay else {}
+        return {"compiled": self.compiled} | replayed
+
+    def peak_memory_mb(self) -> float:
+        """Of the steps so far. On CUDA it leaves out the stored shapes and the compiler's trials."""
+        if self.engine.device.type != "cuda":
+            return self.engine.peak_memory_mb()
+        # Replaying a graph allocates nothing, so its peak is the recording's, which came before the optimiser's state.
+        state = _megabytes(value for each in self.optimiser.state.values() for value in each.values())
+        return max(self.engine.peak_memory_mb(), self.recorded_mb + state) - _megabytes(self.batches.resident or ())
 
     def state_dict(self) -> dict[str, Any]:
         if self.epoch:
@@ -135,19 +166,39 @@ class Trainer:
         return self.terms(self.inputs(batch))
 
     def backward(self, batch: Batch) -> Terms:
-        terms = self.forward(batch)
-        self.scaler.scale(terms["loss"]).backward()
+        inputs = self.inputs(batch)
+
+        def both_passes() -> Terms:
+            terms = self.terms(inputs)
+            self.scaler.scale(terms["loss"]).backward()
+            return {name: term.detach() for name, term in terms.items()}
+
+        if not isinstance(self.compute, Compiled):
+            return both_passes()
+        terms = self.compute.attempt(both_passes, undo=self.objective.zero_grad)
+        if self.compute.failed and self.timed_on == self.engine.hardware():
+            self.timed_on += ", compiling failed"  # so that this time is never pooled with a compiled run's
+        return terms
+
+    def _float16_backward(self, batch: Batch) -> Terms:
+        """The scaler skips a step that overflows, but BatchNorm's statistics would keep its infinities."""
+        statistics = [buffer for buffer in self.objective.buffers() if buffer.is_floating_point()]
+        before = [buffer.clone() for buffer in statistics]
+        terms = (self.replay or self.backward)(batch)
+        finite = terms["loss"].isfinite().all()
+        for buffer, earlier in zip(statistics, before, strict=True):
+            torch.where(finite, buffer, earlier, out=buffer)
         return terms
 
     def step(self, batch: Batch) -> Terms:
         """Nothing here waits for the device."""
         for group, factor in zip(self.optimiser.param_groups, self.rate_factors, strict=True):
             group["lr"] = factor * self.settings.learning_rate(self.step_count, self.steps)
-        terms = self.backward(batch)
+        terms = (self._float16_backward if self.scaler.is_enabled() else self.replay or self.backward)(batch)
         self.scaler.unscale_(self.optimiser)  # clipping and an optimiser's hooks need the true gradients
         if self.settings.clip:
             trained = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
-            nn.utils.clip_grad_norm_(trained, self.settings.clip, foreach=True)
+            nn.utils.clip_grad_norm_(trained, self.settings.clip)
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.optimiser.zero_grad()
@@ -192,26 +243,18 @@ class Trainer:
             self.objective.before_epoch(0)
         self.check_memory()
         self.rehearse(1)
-        seconds = self.engine.now() - started
-        return {"warmup_seconds": seconds, "compile_seconds": self._compile() if self.compiles else 0.0}
-
-    def _compile(self) -> float:
-        # Each head size and each freezing of the encoder is one more graph of the same function.
-        torch._dynamo.config.recompile_limit = 64
-        # Otherwise the backward pass is traced under autocast, and float32 regions get 16-bit gradients.
-        torch._functorch.config.backward_pass_autocast = "off"
-        fixed = self.objective.fixed_shapes
-        mode = (
-            "reduce-overhead" if fixed and self.engine.device.type == "cuda" and self.engine.ranks == 1 else "default"
-        )
-        eager, self.compute = self.compute, torch.compile(self.compute, mode=mode, dynamic=False if fixed else None)
-        started = self.engine.now()
-        try:
-            return self.rehearse(3 if fixed else 8)  # enough to record CUDA graphs, or to see each size vary
-        except torch._dynamo.exc.TorchDynamoException as error:
-            console.print(f"Training without torch.compile, which failed: {str(error).strip().splitlines()[0]}")
-            self.compute = eager
-            return self.engine.now() - started
+        times = {"warmup_seconds": self.engine.now() - started, "compile_seconds": 0.0}
+        fixed, on_cuda = self.objective.fixed_shapes, self.engine.device.type == "cuda"
+        graphs = self.compiles and fixed and on_cuda and self.engine.ranks == 1 and not self.objective.replayable
+        if self.compiles:
+            self.compute = Compiled(self.compute, self.engine, fixed, graphs)
+            times["compile_seconds"] = self.rehearse(1 if fixed else 8)  # enough to see each size vary
+        if on_cuda:
+            torch.cuda.reset_peak_memory_stats(self.engine.device)
+        if graphs:
+            times["compile_seconds"] += self.rehearse(2)
+            self.recorded_mb = self.engine.peak_memory_mb()
+        return times
 
     def seconds_per_step(self, least_steps: int, least_seconds: float = 0) -> float:
         """Times real steps, after one that builds the optimiser's state."""
@@ -224,9 +267,27 @@ class Trainer:
             steps += 1
         return (self.engine.now() - started) / steps
 
+    def _add_to_totals(self, terms: Terms) -> None:
+        """In float16, a step whose loss overflowed was skipped, and is left out."""
+        values = {name: term.float().reshape(()) for name, term in terms.items()}
+        if self.scaler.is_enabled():
+            finite = values["loss"].isfinite()
+            values = {name: value.where(finite, 0) for name, value in values.items()}
+            self.epoch["skipped"] = self.epoch.get("skipped", 0) + ~finite
+        for name, value in values.items():
+            self.epoch["totals"][name] = self.epoch["totals"].get(name, 0) + value
+
     def _end_epoch(self, epoch: int) -> None:
+        skipped = int(self.epoch.get("skipped", 0))
+        taken = self.steps_per_epoch - skipped
+        # Each skipped step halves the scale, which begins at 2¹⁶.
+        if skipped and (self.scaler.get_scale() < 1 or not (taken or epoch)):
+            raise DivergedError(
+                f"Training diverged: the loss kept overflowing float16 in epoch {epoch + 1}. "
+                "Try a lower lr, or --precision float32."
+            )
         for name, total in self.epoch["totals"].items():
-            if not math.isfinite(mean := total.item() / self.steps_per_epoch):
+            if not math.isfinite(mean := total.item() / taken if taken else self.curves[name][-1]):
                 raise DivergedError(f"Training diverged: {name} was {mean} in epoch {epoch + 1}. Try a lower lr.")
             self.curves[name].append(mean)
         self.curves["seconds"].append(self.epoch["seconds"] + self.engine.now() - self.clock_started)
@@ -245,12 +306,10 @@ class Trainer:
                     self.objective.before_epoch(epoch)
                     batches = self.batches.shuffled_shapes(self.settings.batch_size, self.steps_per_epoch)
                     self.epoch = {"batches": batches, "totals": {}, "seconds": 0.0}
-                totals = self.epoch["totals"]
                 for shapes in self.epoch["batches"][self.step_count % self.steps_per_epoch :]:
                     if saves():
                         self.clock_started = self.engine.now()
-                    for name, value in self.step(self.batches.take(shapes)).items():
-                        totals[name] = totals.get(name, 0) + value.detach().float().reshape(())
+                    self._add_to_totals(self.step(self.batches.take(shapes)))
                     advance()
                 self._end_epoch(epoch)
                 advance(0, f"epoch {epoch + 1}, loss {self.curves['loss'][-1]:.4g}")

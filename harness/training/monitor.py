@@ -6,9 +6,9 @@ from harness.backbones.base import Backbone
 from harness.data.dataset import Split
 from harness.progress import console
 from harness.training.engine import Engine
-from harness.training.features import extract_features
+from harness.training.features import extract_features, extraction_seconds
 from harness.training.loop import Curves
-from harness.training.svm import held_out, held_out_accuracies
+from harness.training.svm import fit_seconds, held_out, held_out_accuracies
 
 MOST_SHAPES = 2_500
 CHECKS_PER_RUN = 5
@@ -38,6 +38,16 @@ def health(backbone: Backbone, shapes: Split, engine: Engine) -> dict[str, float
     if sample.labels is not None and len(np.unique(sample.labels)) > 1 and held_out(sample.labels, 0).any():
         readings["probe_accuracy"] = held_out_accuracies(features, sample.labels, [10 / features.shape[1]], 0).item()
     return readings
+
+
+def health_seconds(backbone: Backbone, shapes: Split, engine: Engine) -> float:
+    """An estimate for one reading."""
+    count, classes = min(len(shapes), MOST_SHAPES), 0 if shapes.labels is None else len(np.unique(shapes.labels))
+    seconds = count * extraction_seconds(backbone, backbone.probe_recipe(backbone.settings), shapes, engine)
+    started = engine.now()
+    effective_rank(np.random.default_rng(0).random((count, backbone.feature_width), np.float32))
+    seconds += engine.now() - started
+    return seconds + (0.8**2 * fit_seconds(count, backbone.feature_width, classes) if classes > 1 else 0)
 
 
 def record_health(backbone: Backbone, shapes: Split, engine: Engine, curves: Curves) -> None:

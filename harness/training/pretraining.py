@@ -1,6 +1,7 @@
 """One method on one backbone and one set of shapes."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,6 +64,15 @@ class Pretraining:
         assert isinstance(self.settings, TrainingSettings)
         return (SpreadTrainer if engine.ranks > 1 else Trainer)(method, self.settings, self.dataset.train, engine)
 
+    @contextmanager
+    def _training(self, method: Method, engine: Engine) -> Iterator[Trainer]:
+        trainer = self.trainer(method, engine)
+        try:
+            yield trainer
+        finally:
+            if trainer.recorded_mb and engine.works():
+                torch.compiler.reset()  # its CUDA graphs would keep a step's memory from all later jobs
+
     def run(
         self, engine: Engine, resume_file: Path | None = None, watch: Callable[[Curves], None] | None = None
     ) -> tuple[Outcome, Weights]:
@@ -70,18 +80,18 @@ class Pretraining:
         method = self.build(engine)
         if not self.trains:
             return Outcome(), Weights.of(method.scored_backbone())
-        trainer = self.trainer(method, engine)
-        times, curves = trainer.warm_up(), trainer.curves
-        with resumable(resume_file, engine, trainer) as resume:
-            for epoch in trainer.epochs("pretraining", resume.reached):
-                resume.notes.setdefault("peak_memory_mb", engine.peak_memory_mb())  # before any probe can raise it
-                if monitor.is_due(epoch, trainer.settings.epochs):
-                    monitor.record_health(method.scored_backbone(), self.dataset.train, engine, curves)
-                if watch:
-                    watch(curves)
+        with self._training(method, engine) as trainer:
+            times, curves = trainer.warm_up(), trainer.curves
+            with resumable(resume_file, engine, trainer) as resume:
+                for epoch in trainer.epochs("pretraining", resume.reached):
+                    resume.notes.setdefault("peak_memory_mb", trainer.peak_memory_mb())  # before a probe can raise it
+                    if monitor.is_due(epoch, trainer.settings.epochs):
+                        monitor.record_health(method.scored_backbone(), self.dataset.train, engine, curves)
+                    if watch:
+                        watch(curves)
         times["probe_seconds"] = sum(curves["monitor/seconds"])
-        details = _timing(trainer, sum(curves["seconds"]), resume.notes["peak_memory_mb"]) | times
-        outcome = Outcome(curves=curves, details=dict(details), timed_on=trainer.timed_on)
+        outcome = _timing(trainer, sum(curves["seconds"]), resume.notes["peak_memory_mb"], times)
+        outcome.curves = dict(curves)
         weights = Weights.of(method.scored_backbone())
         try:
             outcome.exhibits = self.exhibits(method, engine)
@@ -89,14 +99,27 @@ class Pretraining:
             console.print(f"  The method's figures are left out, as `exhibits` failed:\n{own_traceback(error)}")
         return outcome, weights
 
-    def project(self, engine: Engine, least_steps: int, least_seconds: float) -> dict[str, float]:
+    def project(self, engine: Engine, least_steps: int, least_seconds: float) -> Outcome:
         """The timing of a whole run, from a few of its steps."""
-        trainer = self.trainer(self.build(engine), engine)
-        times = trainer.warm_up()
-        seconds = trainer.seconds_per_step(least_steps, least_seconds) * trainer.steps
-        return _timing(trainer, seconds, engine.peak_memory_mb()) | times
+        with self._training(self.build(engine), engine) as trainer:
+            times = trainer.warm_up()
+            seconds = trainer.seconds_per_step(least_steps, least_seconds) * trainer.steps
+            return _timing(trainer, seconds, trainer.peak_memory_mb(), times)
+
+    def estimate_seconds(self, engine: Engine) -> float:
+        """How long `run` would take. A control's time is all in `before_training`."""
+        started = engine.now()
+        method = self.build(engine)
+        seconds = engine.now() - started
+        if not self.trains:
+            return seconds
+        with self._training(method, engine) as trainer:
+            seconds += sum(trainer.warm_up().values()) + trainer.seconds_per_step(2, 1) * trainer.steps
+        checks = min(monitor.CHECKS_PER_RUN, trainer.settings.epochs)
+        return seconds + checks * monitor.health_seconds(method.scored_backbone(), self.dataset.train, engine)
 
 
-def _timing(trainer: Trainer, seconds: float, peak_memory_mb: float) -> dict[str, float]:
+def _timing(trainer: Trainer, seconds: float, peak_memory_mb: float, times: dict[str, float]) -> Outcome:
     rate = trainer.steps * trainer.settings.batch_size / seconds
-    return {"pretrain_seconds": seconds, "clouds_per_second": rate, "peak_memory_mb": peak_memory_mb}
+    costs = {"pretrain_seconds": seconds, "clouds_per_second": rate, "peak_memory_mb": peak_memory_mb}
+    return Outcome(details={**costs, **times, **trainer.acceleration}, timed_on=trainer.timed_on)

@@ -5,7 +5,8 @@ import threading
 from types import FrameType
 from typing import Any
 
-STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)  # the last is Slurm's warning of the time limit
+# The last is Slurm's warning of the time limit. Windows does not have it.
+STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)]
 
 
 class HeldSignals:

@@ -13,15 +13,19 @@ from harness.data.dataset import UNLABELLED
 from harness.geometry import gather
 from harness.precision import at_least_float32
 from harness.settings import TrainingSettings
+from harness.training.compiling import Compiled
 from harness.training.loop import Objective
 
 
 class Supervised(Objective):
     """`prepare` gives the arguments of `logits` and then the targets; it augments in training mode only."""
 
+    replayable = True
+
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         self.recipe = recipe
+        self.compiled_logits: Compiled | None = None  # for test passes
 
     @property
     def tuned_backbone(self) -> Backbone:

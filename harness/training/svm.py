@@ -1,5 +1,6 @@
 """The papers' linear SVM (libsvm, one against one), fed a Gram matrix from BLAS."""
 
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 MOST_SHAPES_FOR_GRAM = 20_000
 # Squared distances between standardised features grow with their number, so these are divided by it.
 C_CANDIDATES = (1, 3, 10, 30, 100)
+MOST_SHAPES_TIMED = 5_000
 
 
 def svm_predictions(features: np.ndarray, labels: np.ndarray, queries: np.ndarray, cs: Sequence[float]) -> np.ndarray:
@@ -62,3 +64,13 @@ def made_up_features(shapes: int, width: int, classes: int) -> tuple[np.ndarray,
     random, labels = np.random.default_rng(0), np.arange(shapes) % classes
     hidden = 0.55 * random.normal(size=(classes, 64))[labels] + random.normal(size=(shapes, 64))
     return np.maximum(hidden @ random.normal(size=(64, width)) / 8, 0).astype(np.float32), labels
+
+
+def fit_seconds(shapes: int, width: int, classes: int) -> float:
+    """For one fit and its predictions for a quarter as many shapes, scaled up from a fit on made-up features."""
+    timed = min(shapes, MOST_SHAPES_TIMED)
+    features, labels = made_up_features(timed, width, classes)
+    svm_predictions(features[[0, -1]], np.arange(2), features[:1], [1])  # loads libsvm
+    started = time.perf_counter()
+    svm_predictions(features, labels, features[: timed // 4 + 1], [10 / width])
+    return (time.perf_counter() - started) * (shapes / timed) ** 2

@@ -1,6 +1,8 @@
 """A two-dimensional map of frozen features."""
 
+import time
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from harness.exhibits import Exhibit, Scatter
 
 MOST_SHAPES = 3_000
 LEAST_SHAPES = 50
+SHAPES_TIMED = 200
 PRINCIPAL_COMPONENTS = 50
 
 
@@ -28,3 +31,18 @@ def tsne(features: np.ndarray, labels: np.ndarray, class_names: Sequence[str]) -
     places = TSNE(perplexity=min(30, len(shown) / 4), random_state=0).fit_transform(reduced)
     title = "t-SNE of the frozen features of test shapes"
     return {"tsne": Scatter(title=title, points=places, groups=labels[shown], legend=list(class_names))}
+
+
+@cache
+def _seconds_for(shapes: int) -> float:
+    import sklearn.manifold  # noqa: F401  slow to import, which is not to be scaled up
+
+    started = time.perf_counter()
+    tsne(np.random.default_rng(0).normal(size=(shapes, 8)), np.arange(shapes) % 2, ["", ""])
+    return time.perf_counter() - started
+
+
+def tsne_seconds(shapes: int) -> float:
+    """An estimate from a small map. Barnes-Hut takes n log n."""
+    timed, shown = min(shapes, SHAPES_TIMED), min(shapes, MOST_SHAPES)
+    return _seconds_for(timed) * shown * float(np.log(shown) / np.log(timed)) / timed if shapes >= LEAST_SHAPES else 0

@@ -17,6 +17,7 @@ from harness.execution import schedule, workers
 from harness.execution.placement import place
 from harness.execution.planner import make_plan
 from harness.execution.request import Request
+from harness.training import cards
 from tests.execution.processes import BRIEF, WITH_PUPPET, computed, finish, leftovers, states, steps_taken, wait_until
 from tests.execution.test_survival import EAGER_TO_SAVE
 
@@ -111,9 +112,10 @@ def test_the_schedule_keeps_parents_first_and_timed_jobs_alone(jobs, devices, ch
     def end_one(futures, *_):
         future = chance.choice(futures)
         del running[future.job]
-        future.set_result([future.job])
+        future.set_result(SimpleNamespace(job=future.job, error=None))
 
-    tally = SimpleNamespace(plan=SimpleNamespace(timed=timed), starting=lambda step: None, add=ended.extend)
+    plan = SimpleNamespace(timed=timed, placement=SimpleNamespace(pretrains_alone=False))
+    tally = SimpleNamespace(plan=plan, starting=lambda step: None, add=lambda record: ended.append(record.job))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(schedule, "wait", end_one)
         schedule.schedule(steps, [Pretend(None, SimpleNamespace(device=device)) for device in devices], tally)
@@ -123,6 +125,8 @@ def test_the_schedule_keeps_parents_first_and_timed_jobs_alone(jobs, devices, ch
 @pytest.fixture
 def two_gpus(monkeypatch):
     answers = {"is_available": True, "device_count": 2, "get_device_capability": (8, 0), "get_device_name": "Card"}
+    answers |= {"get_arch_list": ["sm_80"], "get_device_properties": SimpleNamespace(total_memory=80 * 2**30)}
+    monkeypatch.setattr(cards, "listed_cards", list)
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
 
@@ -139,6 +143,64 @@ def two_gpus(monkeypatch):
 )
 def test_jobs_are_spread_over_the_devices(two_gpus, options, slots):
     assert " ".join(map(str, place(Request("point-jem", **options)).slots)) == slots
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "shareable", "options", "jobs"),
+    [(80, True, {}, 3), (39.5, True, {}, 2), (24, True, {}, 1), (80, False, {}, 1), (80, True, {"jobs": 1}, 1)],
+)
+def test_jobs_share_a_large_card_by_default(two_gpus, monkeypatch, gigabytes, shareable, options, jobs):
+    monkeypatch.setattr(cards, "listed_cards", lambda: [cards.Card("Card", (8, 0), 580, shareable)])
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
+    torch.cuda.get_device_properties().total_memory = int(gigabytes * 2**30)
+    placement = place(Request("point-jem", **options))
+    assert len(placement.slots) == jobs and placement.pretrains_alone == (jobs > 1)
+    assert len(place(Request(encoder=torch.nn.Identity())).slots) == 1
+
+
+def test_a_job_that_runs_out_of_shared_memory_is_tried_once_alone():
+    jobs, tries, ended = (
+        [SimpleNamespace(id=name, title=name, parent=None, pretrains=name == "c") for name in "abc"],
+        [],
+        {},
+    )
+
+    class Cramped(schedule.Slot):
+        def start(self, job, shared):
+            tries.append((job.id, shared))
+            fails = job.id == "b" or shared
+            (future := Future()).set_result(SimpleNamespace(job=job.id, error="Out of memory." if fails else None))
+            return future
+
+    plan = SimpleNamespace(timed=(), placement=SimpleNamespace(pretrains_alone=True), pending={})
+    plan.store = SimpleNamespace(stamp=str.upper)
+    tally = SimpleNamespace(plan=plan, starting=lambda job: None, add=lambda r: ended.update({r.job: r.error}))
+    schedule.schedule(jobs, [Cramped(None, SimpleNamespace(device="card")) for _ in range(2)], tally)
+    assert tries == [("a", True), ("b", True), ("a", False), ("b", False), ("c", False)]
+    assert ended == {"a": None, "b": "Out of memory.", "c": None} and plan.pending == {"a": "A", "b": "B"}
+
+
+@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_process_that_has_lost_its_device_is_replaced(start, tmp_path, jobs):
+    with (tmp_path / "methods/puppet.py").open("a") as source:
+        source.write(LOSES_ITS_DEVICE)
+    output = finish(start(*WITH_PUPPET, "--pretrain-seeds", 3, "--jobs", jobs), 1)
+    assert "device-side assert" in output and states(tmp_path) == {"done": 4, "failed": 2}
+
+
+# The first pretraining breaks its process for good, as a fault on a GPU does.
+LOSES_ITS_DEVICE = """
+    def before_training(self, clouds):
+        import torch
+        from harness.training.engine import Engine
+
+        def fault(*_, **__):
+            raise RuntimeError("CUDA error: device-side assert triggered")
+
+        if torch.initial_seed() == 0:
+            torch.rand, Engine.start_job = fault, fault
+            fault()
+"""
 
 
 def test_devices_that_compute_differently_are_not_mixed(two_gpus):

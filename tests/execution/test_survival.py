@@ -66,13 +66,16 @@ def test_ctrl_c_loses_no_step_and_changes_no_result(quick, tmp_path, interrupt, 
 
 def test_voting_resumes_between_rounds(quick, tmp_path, interrupt):
     settings = {"finetune.epochs": 1, "finetune.voting_rounds": 4, "finetune.votes": 2}
-    quick("point-jepa", "finetune", settings, results=tmp_path / "unbroken/results")
     with afresh():  # so that the runs use the class that is patched
-        rounds = interrupt(2, find("protocol", "finetune").load(harness.Protocol), "_round")
+        protocol = find("protocol", "finetune").load(harness.Protocol)
+        unbroken = interrupt(0, protocol, "_round")
+        quick("point-jepa", "finetune", settings, results=tmp_path / "unbroken/results")
+        needed = len(unbroken)
+        rounds = interrupt(needed - 2, protocol, "_round")
         with pytest.raises(KeyboardInterrupt):
             quick("point-jepa", "finetune", settings)
         quick("point-jepa", "finetune", settings)
-    assert len(rounds) == 4 and computed(tmp_path) == computed(tmp_path / "unbroken")
+    assert len(rounds) == needed and computed(tmp_path) == computed(tmp_path / "unbroken")
 
 
 @pytest.fixture

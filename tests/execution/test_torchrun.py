@@ -1,11 +1,15 @@
 """One pretraining over two gloo processes on loopback."""
 
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import harness
 from harness.errors import HarnessError
+from harness.execution import torchrun
+from harness.training.engine import Engine
 from tests.execution.processes import SHAPES, WITH_PUPPET, finish, leftovers, states, steps_taken, wait_until
 from tests.execution.two_ranks import CASES
 
@@ -70,6 +74,17 @@ def test_stopped_ranks_resume_in_one_process(start, tmp_path, puppet_serially):
 def test_a_divergence_on_all_ranks_stops_no_other_job(start, tmp_path):
     arguments = [*WITH_PUPPET, "--method", "untrained", "--set", "lr=1e30", "--set", "optimiser=sgd"]
     assert "diverged" in finish(start(*arguments, launcher=HARNESS), 1) and states(tmp_path) == {"done": 2, "failed": 2}
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_failing_rank_exits_without_waiting_for_the_others(monkeypatch, fails):
+    """Under NCCL, destroying the group waits for ranks that may be waiting for this one."""
+    at_exit = []
+    monkeypatch.setattr(torchrun, "atexit", SimpleNamespace(register=at_exit.append, unregister=at_exit.remove))
+    monkeypatch.setattr(torchrun.dist, "init_process_group", lambda backend: None)
+    with suppress(ZeroDivisionError), torchrun.joined_ranks(Engine.choose("cpu")):
+        1 / (not fails)
+    assert at_exit == ([] if fails else [torchrun.dist.destroy_process_group])
 
 
 def test_what_cannot_be_split_is_refused_before_any_work(quick, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from harness import Backbone, Method, kernels
 from harness.data.dataset import Split
 from harness.execution.overrides import Overrides
 from harness.execution.pairings import Pairing
-from harness.execution.torchrun import join_ranks
+from harness.execution.torchrun import joined_ranks
 from harness.plugins.discovery import find
 from harness.training.engine import Engine
 from harness.training.loop import Trainer
@@ -54,7 +54,6 @@ def one_pass(trainer):
 def main(compile):
     alone = Engine.choose("cpu")
     spread = replace(alone, ranks=2, compile=compile)
-    join_ranks(spread)
     for kernels.ENABLED in (True, False) if compile == "never" else (False,):
         for case in CASES if compile == "never" else CASES[2:5:2]:
             whole, split = one_pass(trainer(Trainer, alone, *case)), one_pass(trainer(SpreadTrainer, spread, *case))
@@ -70,4 +69,5 @@ def main(compile):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    with joined_ranks(Engine.choose("cpu")):
+        main(sys.argv[1])

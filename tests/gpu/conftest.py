@@ -3,6 +3,8 @@ import logging
 import pytest
 import torch
 
+from harness.plugins.loading import afresh
+
 
 @pytest.fixture
 def dense_form(monkeypatch):
@@ -15,5 +17,6 @@ def no_compiled_code(monkeypatch):
     # pytest listens to every logger, and for a listener torch would print each graph several times over.
     monkeypatch.setattr("torch._logging._internal.trace_log", logging.Logger("unheard"))
     torch.compiler.reset()
-    yield
+    with afresh():  # as in one command, whose seeds all get the same classes
+        yield
     torch.compiler.reset()

@@ -30,7 +30,7 @@ def test_the_check_that_users_run_accepts_the_kernel(name):
 
 
 @kinds
-@pytest.mark.parametrize(("size", "count"), [(1, 1), (13, 16), (8192, 5)])
+@pytest.mark.parametrize(("size", "count"), [(1, 1), (13, 16), (8192, 5), (8193, 5)])
 def test_farthest_points(kind, size, count):
     points, start = clouds(kind, 2, size, 3), torch.tensor([0, size - 1])
     assert cuda.farthest_points(points, count, start).equal(cpu.farthest_points(points, count, start))
@@ -106,5 +106,5 @@ def test_float64_takes_the_plain_form(monkeypatch, name):
 
 def test_clouds_past_the_limit_take_the_plain_form(monkeypatch):
     monkeypatch.setattr(cuda, "_launch", None)
-    points, start = clouds("random", 1, cuda.MOST_WALKED_POINTS + 1, 3), torch.tensor([5])
+    points, start = clouds("random", 1, cuda.MOST_SEARCHED_POINTS + 1, 3), torch.tensor([5])
     assert cuda.farthest_points(points, 4, start).equal(cpu.farthest_points(points, 4, start))

@@ -15,7 +15,7 @@ from harness.training.engine import Engine
 TRAINING = {name: job for name, job in BENCH_JOBS.items() if job.work != "features"}
 TRAINING["jem-transformer-pretrain"] = BENCH_JOBS["jem-dgcnn-pretrain"]._replace(backbone="transformer")
 SMALL_METHODS = {
-    "point-jepa": {"predictor_width": 24, "predictor_depth": 1, "predictor_heads": 2, "backbone.groups": 32},
+    "point-jepa": {"predictor_width": 24, "predictor_depth": 2, "predictor_heads": 2, "backbone.groups": 32},
     "point-jem": {"code_width": 128, "units": 8},
     "strl": {"hidden_width": 128, "code_width": 32, "view_points": 160, "neighbours": 10},
     "pcp-mae": {"decoder_depth": 1},
@@ -39,7 +39,7 @@ def trainer_for(name, precision="float32", compile="never", device="cpu", seed=0
 
 def compiled(trainer):
     trainer.warm_up()
-    assert trainer.compute is not trainer.objective, "compiling failed, and training fell back to eager"
+    assert trainer.compiled == "yes", "compiling failed, and training fell back to eager"
     return trainer
 
 

@@ -1,6 +1,7 @@
 """Each kernel is built for real GPUs, from the very arguments that a launch at the paper's sizes would give it."""
 
 import re
+import subprocess
 
 import pytest
 import torch
@@ -58,6 +59,7 @@ def blank(*shape, dtype=torch.float32):
 def paper_calls():
     start, neighbours = blank(512, dtype=torch.long), blank(48, 1024, 20, dtype=torch.long)
     cuda.farthest_points(blank(512, 8192, 3), 1024, start)
+    cuda.farthest_points(blank(512, 10_000, 3), 1024, start)
     cuda.greedy_path(blank(512, 64, 3), start)
     cuda.knn(blank(32, 2048, 3), blank(32, 2048, 3), 40)
     cuda.knn(blank(48, 1024, 128), blank(48, 1024, 128), 20)
@@ -75,6 +77,15 @@ def test_every_kernel_builds_and_none_uses_tensor_cores(build_for, capability):
         assert f".target sm_{capability}" in binary.asm["ptx"]
         assert not re.search(r"mma\.|\.tf32", binary.asm["ptx"])
         assert binary.metadata.shared <= 48 * 1024  # what every card has
+
+
+@pytest.mark.parametrize("size", [8192, 16_384])
+def test_farthest_points_spill_no_registers(build_for, tmp_path, size):
+    built = build_for(90)
+    cuda.farthest_points(blank(512, size, 3), 1024, blank(512, dtype=torch.long))
+    (tmp_path / "kernel.cubin").write_bytes(built[0].asm["cubin"])
+    command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", tmp_path / "kernel.cubin"]
+    assert " STACK:0 " in subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def test_other_batches_counts_and_neighbours_need_no_other_binary(build_for):

@@ -195,11 +195,18 @@ def test_compiled_steps_equal_eager(job, precision):
 
 @pytest.mark.usefixtures("no_compiled_code")
 def test_cuda_graphs_carry_on_when_the_encoder_thaws():
-    counters.clear()
     trainer = trainer_for("jepa-finetune", None, "always", DEVICE)
     assert_frozen_then_thawed(compiled(trainer))
-    assert counters["stats"]["unique_graphs"] == 2
-    assert not counters["inductor"]["cudagraph_skips"]
+    assert trainer.acceleration == {"compiled": "yes", "cuda_graph": "yes"}
+
+
+@pytest.mark.parametrize("job", ["jepa-finetune", "jepa-partseg", "dgcnn-finetune", "dgcnn-partseg"])
+@pytest.mark.parametrize("precision", [None, "float16"], ids=["default", "float16"])
+def test_replayed_steps_follow_ordinary_ones(job, precision):
+    replayed = trainer_for(job, precision, "auto", DEVICE)
+    losses = take_steps(replayed, 3)
+    assert replayed.acceleration["cuda_graph"] == "yes"
+    torch.testing.assert_close(losses, take_steps(trainer_for(job, precision, device=DEVICE), 3), rtol=0.05, atol=0)
 
 
 def test_a_demo_run(tmp_path):

@@ -23,9 +23,24 @@ def graphs(monkeypatch):
     """Traces forward and backward without generating code, refuses any graph break, and counts the graphs."""
     counter, compile = CompileCounterWithBackend("aot_eager"), torch.compile
     monkeypatch.setattr(
-        torch, "compile", lambda model, mode, dynamic: compile(model, backend=counter, fullgraph=True, dynamic=dynamic)
+        torch,
+        "compile",
+        lambda model, dynamic, options: compile(model, backend=counter, fullgraph=True, dynamic=dynamic),
     )
     return counter
+
+
+def sums_of_varying_sizes(graph):
+    tensors = (node.meta.get("example_value") for node in graph.graph.nodes)
+    sizes = {
+        size.node.expr for x in tensors if torch.is_tensor(x) for size in x.shape if isinstance(size, torch.SymInt)
+    }
+    return {size for size in sizes if size.is_Add and len(size.free_symbols) > 1}
+
+
+def test_a_sum_of_varying_sizes_is_noticed(graphs):
+    torch.compile(lambda a, b: torch.cat([a, b]), dynamic=True, options=None)(torch.ones(2), torch.ones(3))
+    assert sums_of_varying_sizes(graphs.graphs[0])
 
 
 @pytest.mark.parametrize(
@@ -44,6 +59,7 @@ def test_one_graph_serves_all_steps_and_seeds_and_equals_eager(graphs, job, prec
         torch.testing.assert_close(as_vector(traced.objective.buffers()), as_vector(eager.objective.buffers()))
     assert take_steps(traced, 3 if traced.objective.fixed_shapes else 30).isfinite().all()
     assert graphs.frame_count == 1
+    assert not sums_of_varying_sizes(graphs.graphs[0]), "Inductor cannot split such a size for CUDA"
 
 
 @pytest.mark.slow

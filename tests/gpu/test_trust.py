@@ -58,7 +58,7 @@ def cannot_build(*arguments):
     [
         *((name, one_wrong(name), "disagrees") for name in NAMES),
         ("knn", lambda *arguments: cpu.knn(*arguments) + 10**6, "failed"),
-        ("knn", cannot_build, "Failed to find C compiler"),
+        ("knn", cannot_build, "Failed to find C compiler. Install a compiler and Python's headers"),
     ],
 )
 def test_a_faulty_kernel_gives_way_to_the_plain_form_in_one_line(install, capsys, name, kernel, cause):

@@ -95,9 +95,9 @@ def test_voting_seeds_share_one_fine_tuned_model(quick, records):
     tuned = {r.job.seed: r.job.id for r in records() if r.job.setting == "no-voting"}
     votes = [r for r in records() if r.job.setting == "voting"]
     assert len(tuned) == 2 and [r.job.parent for r in votes] == [tuned[0]] * 2
-    rounds = votes[0].outcome.curves["test/voting"]
+    rounds, best = (votes[0].outcome.curves[name] for name in ("test/voting", "test/voting/best-epoch"))
     read = {s.selection: s.value for s in votes[0].outcome.scores if s.metric == "accuracy"}
-    assert read == pytest.approx({"best": max(rounds), "last": np.mean(rounds)})
+    assert read == pytest.approx({"best": max(best), "last": np.mean(rounds)})
 
 
 def test_voting_is_left_out_where_passes_are_alike(quick, capsys):
