@@ -34,6 +34,7 @@ _NAMES = {
     "execution.bench": ["bench"],
     "execution.describe": ["available", "settings_of"],
     "execution.embedding": ["embed"],
+    "execution.prediction": ["predict"],
     "report.api": ["scores", "write_report"],
     "report.own_table": ["table"],
     "runs.code_history": ["source"],

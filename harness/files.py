@@ -1,8 +1,16 @@
-"""Writes that leave either the whole new file or the old one."""
+"""Writing files safely: whole or not at all, and with text that stays text."""
 
 import os
+import re
+import tempfile
 import uuid
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.errors import HarnessError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -27,3 +35,22 @@ def remove_partials(path: Path) -> None:
     """Those that killed writers left. Call it only while no one else can be writing the file."""
     for partial in path.parent.glob(f".{path.name}.*.partial"):
         partial.unlink(missing_ok=True)
+
+
+def check_destination(out: Path, ending: str) -> None:
+    """Fails before the work whose result it could not take."""
+    if out.suffix != ending or out.is_dir():
+        raise HarnessError(f"--out must name a file that ends in {ending}, not {out}.")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out.parent).close()
+    except OSError as error:
+        raise HarnessError(f"Cannot write to {out.parent}: {error.strerror}.") from error
+
+
+def render_csv(table: "pd.DataFrame") -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    frame = table.copy()
+    for name in frame.select_dtypes(exclude=["number", "boolean", "bool"]):
+        frame[name] = frame[name].map({text: re.sub(r"^(?=\s*[=+\-@]|[\t\r])", "'", text) for text in set(frame[name])})
+    return frame.to_csv(index=False, lineterminator="\r\n")

@@ -5,11 +5,11 @@ With its initial statistics a random network scores near chance, and any pretrai
 
 from collections.abc import Iterator
 
-import torch
 from pydantic import PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 
 from harness import Method, Preset, Settings
+from harness.training.features import calibrate
 
 
 class UntrainedSettings(Settings):
@@ -25,16 +25,5 @@ class Untrained(Method):
     def defaults(cls, preset: Preset, backbone: str) -> UntrainedSettings:
         return UntrainedSettings()
 
-    @torch.no_grad()
     def before_training(self, clouds: Iterator[Tensor]) -> None:
-        norms = [
-            module for module in self.backbone.train().modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)
-        ]
-        seen = 0
-        for batch in clouds:
-            seen += len(batch)
-            for norm in norms:
-                norm.momentum = len(batch) / seen  # a running mean that forgets the initial values
-            self.backbone(batch)
-            if seen >= self.settings.calibration_shapes:
-                break
+        calibrate(self.backbone, clouds, self.settings.calibration_shapes)

@@ -30,6 +30,7 @@ class FinetuneSettings(Recipe):
 
 class Finetune(Finetuning):
     datasets = ("modelnet40", "scanobjectnn-obj-bg", "scanobjectnn-obj-only", "scanobjectnn-pb-t50-rs")
+    keeps_model = True
 
     def defaults(self) -> FinetuneSettings:
         rounds = VOTING_ROUNDS[self.setup.preset] if self.dataset.benchmark == "modelnet40" else 0

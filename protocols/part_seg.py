@@ -55,7 +55,7 @@ def mious(ious: np.ndarray, categories: np.ndarray, names: Sequence[str]) -> dic
 
 class PartSegmentation(Finetuning):
     datasets = ("shapenetpart",)
-    per_point = True
+    per_point = keeps_model = True
 
     def defaults(self) -> Recipe:
         return self.setup.recipe("segmentation")

@@ -30,7 +30,6 @@ from harness.training.resume import ResumePoint
 GPU_TOLERANCE = 1e-2  # relative
 STEPS_TO_SHOW_COLLAPSE = 250
 MOST_SECONDS_TO_SHOW_COLLAPSE = 20
-LEAST_SPREAD_SHARE, LEAST_RANK_SHARE = 0.1, 0.2  # of the untrained backbone's
 
 
 def evenly_spaced(split: Split, count: int) -> Split:
@@ -164,7 +163,7 @@ class Checks:
         after = health()
         spread, rank = (after[name] / max(before[name], 1e-12) for name in ("feature_spread", "effective_rank"))
         seen = f"after {trainer.step_count} steps, spread is {spread:.0%} and effective rank {rank:.0%} of the start's"
-        if spread < LEAST_SPREAD_SHARE or rank < LEAST_RANK_SHARE:
+        if monitor.has_collapsed(before, after):
             raise HarnessError(
                 f"Features collapse: {seen}. Add negatives, a variance term, or a teacher without gradient."
             )

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from harness.backbones.adapter import adapted
 from harness.backbones.base import Backbone, BackboneSettings
+from harness.backbones.recipes import Recipe
 from harness.differences import Difference
 from harness.errors import HarnessError
 from harness.files import write_atomically
@@ -26,6 +27,16 @@ FORMAT_VERSION = 1
 DAMAGE = (safetensors.SafetensorError, KeyError, ValueError, TypeError)
 
 
+class Labels(BaseModel, frozen=True):
+    """What a fine-tuned model predicts, and how it is fed."""
+
+    recipe: Recipe
+    class_names: tuple[str, ...]
+    category_parts: tuple[tuple[int, ...], ...] = ()  # empty for a classifier
+    part_labels: tuple[int, ...] = ()
+    up_axis: str | None = None  # of the user's files that it was trained on
+
+
 class Provenance(BaseModel, frozen=True):
     """What a weights file says of itself once it has left its results folder."""
 
@@ -34,6 +45,7 @@ class Provenance(BaseModel, frozen=True):
     pretrained: bool = True
     labelled: bool = False  # whether labels have trained the backbone
     differences: list[Difference] | None = None  # of its pretraining from the paper's; None where they are unknown
+    labels: Labels | None = None
 
 
 def snapshot(model: nn.Module) -> dict[str, Tensor]:
@@ -128,14 +140,13 @@ class Weights:
     backbone: type[Backbone]
     settings: BackboneSettings
     state: dict[str, Tensor]
-    head: dict[str, Tensor] = field(default_factory=dict)  # of a fine-tuned classifier
+    head: dict[str, Tensor] = field(default_factory=dict)  # of a fine-tuned classifier or segmenter
     provenance: Provenance = field(default_factory=Provenance)
     best_epoch: dict[str, Tensor] = field(default_factory=dict)  # that whole classifier, where voting needs it
 
     @classmethod
-    def of(cls, backbone: Backbone, head: nn.Module | None = None) -> "Weights":
-        head_state, provenance = {} if head is None else snapshot(head), Provenance(labelled=head is not None)
-        return cls(type(backbone), backbone.settings, snapshot(backbone), head_state, provenance)
+    def of(cls, backbone: Backbone) -> "Weights":
+        return cls(type(backbone), backbone.settings, snapshot(backbone))
 
     def build(self, **changes: Any) -> Backbone:
         """A fresh copy. `changes` are to settings that keep the weights, such as dropout, or that add some."""

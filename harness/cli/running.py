@@ -1,4 +1,4 @@
-"""The commands that compute: `run`, `sweep`, `embed` and `bench`."""
+"""The commands that compute: `run`, `sweep`, `embed`, `predict` and `bench`."""
 
 import inspect
 import json
@@ -95,6 +95,24 @@ def embed(
     """Export the features of a dataset, with its labels, as .npz."""
     choice = {"method": method, "backbone": backbone, "preset": preset, "pretrain_seed": pretrain_seed}
     harness.embed(dataset, **choice, seed=seed, out=out, **options)
+
+
+@_taking("checkpoint", "results", "up_axis", "columns", "device")
+def predict(
+    files: Annotated[list[Path], Argument(metavar="FILES...", help="Clouds or meshes, or folders of them.")],
+    method: Annotated[
+        str | None, Option(help="In place of a --checkpoint: a method that `run` has fine-tuned.")
+    ] = None,
+    protocol: Annotated[str | None, Option(metavar="finetune|part-seg", help="Chooses among its models.")] = None,
+    backbone: Annotated[str | None, Option(help="Chooses among them too.")] = None,
+    preset: Annotated[str | None, Option(metavar="demo|small|paper", help="Chooses among them too.")] = None,
+    category: Annotated[str | None, Option(help="For parts: the shapes' class. Default: each file's folder.")] = None,
+    out: Annotated[Path, Option(metavar="FILE", help="The .csv file to write.")] = Path("labels.csv"),
+    **options: Any,
+) -> None:
+    """Label new files with a fine-tuned classifier or segmenter."""
+    choice = {"method": method, "protocol": protocol, "backbone": backbone, "preset": preset}
+    harness.predict(files, **choice, category=category, out=out, **options)
 
 
 @_taking("settings", "device", "precision", "compile")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from harness.backbones.recipes import Recipe
-from harness.backbones.weights import Weights, snapshot
+from harness.backbones.weights import Labels, Provenance, Weights, snapshot
 from harness.contracts.protocol import Protocol, Task, Trial, accuracies, scores
 from harness.data.batches import Batches
 from harness.data.dataset import Dataset
@@ -23,7 +23,7 @@ from harness.training.engine import Engine
 from harness.training.features import evaluation_batch_size
 from harness.training.loop import Trainer
 from harness.training.resume import resumable
-from harness.training.supervised import Classification, Supervised
+from harness.training.supervised import Classification, Segmentation, Supervised
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,18 @@ def test_logits(model: Supervised, batches: Batches, engine: Engine) -> Iterator
         yield logits, targets
     if not finite:
         raise DivergedError("Training diverged: the model's test outputs are not finite. Try a lower lr.")
+
+
+def _tuned_weights(model: Supervised, data: Dataset) -> Weights:
+    recipe = Recipe(**model.recipe.model_dump(include=set(Recipe.model_fields)))
+    parts = (
+        {"category_parts": data.category_parts, "part_labels": data.part_labels}
+        if isinstance(model, Segmentation)
+        else {}
+    )
+    labels = Labels.model_validate({"recipe": recipe, "class_names": data.class_names, "up_axis": data.up_axis} | parts)
+    head = {key: value for key, value in snapshot(model.head_module).items() if not key.startswith("backbone.")}
+    return replace(Weights.of(model.tuned_backbone), head=head, provenance=Provenance(labelled=True, labels=labels))
 
 
 class Finetuning(Protocol):
@@ -131,9 +143,9 @@ class Finetuning(Protocol):
                     metrics |= {name: peak[name](curve) for name, curve in curves.items() if curve}
                 outcome.scores += scores(setting, metrics, selection)
                 outcome.per_shape[f"{setting}/{selection}"] = per_shape
-        if not isinstance(model, Classification):
+        if not isinstance(model, Classification | Segmentation):
             return outcome
-        return outcome, replace(Weights.of(model.backbone, model.head), best_epoch=resume.notes.get("best_epoch", {}))
+        return outcome, replace(_tuned_weights(model, problem), best_epoch=resume.notes.get("best_epoch", {}))
 
     def estimate_seconds(self, trial: Trial) -> float | None:
         model, trainer, problem = self._start(trial)

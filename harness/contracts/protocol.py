@@ -89,6 +89,7 @@ class Protocol:
     datasets: ClassVar[tuple[str, ...]] = ("modelnet40",)
     per_point: ClassVar[bool] = False  # needs the backbone's segmentation variant
     measures_pretraining: ClassVar[bool] = False  # takes no weights or dataset, and depends on the hardware
+    keeps_model: ClassVar[bool] = False  # stores the weights that the first seed returns, for `predict`
     metrics: ClassVar[dict[str, Metric]] = {}  # those whose names are not the field's usual ones
 
     def __init__(self, setup: Setup) -> None:

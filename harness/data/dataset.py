@@ -69,4 +69,5 @@ class Dataset:
     duplicates: tuple[tuple[str, str], ...] = ()  # (scored shape, its copy among the training shapes)
     validation: Split | None = None  # a user's val/, or ShapeNetPart's, which the papers also train on
     up_axis: str | None = None  # the axis of a user's clouds that was turned to y; None for benchmarks and demo sets
+    part_labels: tuple[int, ...] = ()  # for each part id, the label that a user's files gave it
     details: tuple[str, ...] = ()  # how a user's files were understood, for `data --dataset`

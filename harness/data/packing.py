@@ -185,6 +185,9 @@ def pack(contents: Contents, folder: Path, source: str) -> None:
         "fingerprint": hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16],
         "class_names": class_names,
         "category_parts": category_parts,
+        "part_labels": [part for _, parts in sorted(census.values.items()) for part in sorted(parts)]
+        if census and category_parts
+        else [],
         "differences": [(key, value, printable(text)) for key, value, text in differences],
         "details": [printable(line) for line in (*readings, *contents.details)],
         "up_axis": contents.up_axis,
@@ -257,6 +260,7 @@ def unpack(folder: Path, name: str) -> Dataset:
         duplicates=duplicates,
         validation=val if len(val) else None,
         up_axis=summary["up_axis"],
+        part_labels=tuple(summary["part_labels"]),
         details=tuple(summary["details"]),
     )
     return without(dataset, dropped["train"])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.backbones.base import Backbone, BackboneSettings
-from harness.backbones.weights import Provenance, Weights, backbone_in
+from harness.backbones.weights import Weights, backbone_in
 from harness.contracts.protocol import Protocol, Setup, Task, Trial
 from harness.errors import HarnessError
 from harness.execution import datasets, imports
@@ -111,14 +111,17 @@ def imported_weights(job: Job) -> tuple[Weights, str]:
     return replace(imports.checkpoint_at(path).found, settings=settings, head={}), loading.file_digest(path)
 
 
+def _signed(weights: Weights, job: Job) -> Weights:
+    made = {"method": job.method, "pretrain_data": job.pretrain_data, "differences": job.differences}
+    pretrained = weights.provenance.labelled or not job.control
+    return replace(weights, provenance=weights.provenance.model_copy(update=made | {"pretrained": pretrained}))
+
+
 def _pretrain(job: Job, store: Store, engine: Engine) -> tuple[Outcome, Weights]:
     folder = store.folder / "tensorboard" if job.inputs.tensorboard and engine.writes else None
-    with curve_log(folder, f"{job.title} {job.id[:6]}") as watch:
-        outcome, weights = pretraining_of(job).run(engine, store.resume_path(job.id), watch)
-    made = Provenance(
-        method=job.method, pretrain_data=job.pretrain_data, pretrained=not job.control, differences=job.differences
-    )
-    return outcome, replace(weights, provenance=made)
+    with curve_log(folder, f"{job.title} {job.id[:6]}") as log:
+        outcome, weights = pretraining_of(job).run(engine, store.resume_path(job.id), log)
+    return outcome, _signed(weights, job)
 
 
 def _evaluate(job: Job, store: Store, engine: Engine) -> tuple[Outcome, Weights | None]:
@@ -138,7 +141,7 @@ def _evaluate(job: Job, store: Store, engine: Engine) -> tuple[Outcome, Weights 
     result = protocol.evaluate(trial)
     outcome, tuned = result if isinstance(result, tuple) else (result, None)
     outcome.scores = [score.model_copy(update=protocol.metric(score.metric)._asdict()) for score in outcome.scores]
-    return outcome, tuned
+    return outcome, tuned and _signed(tuned, job)
 
 
 def compute(job: Job, store: Store, engine: Engine) -> tuple[Outcome, Weights | None]:

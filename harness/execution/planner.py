@@ -226,8 +226,9 @@ class _Planner:
         job = self.plan.identified(job, parent)
         for seed in range(task.seeds):
             self.add(job.replace(seed=seed).identified(parent))
-        if job.parent:
-            self.plan.jobs[parent.id] = self.plan.jobs[parent.id].with_inputs(keeps_weights=True)
+        keeps_model = not task.after and blank.inputs.plugins["protocol"].load(Protocol).keeps_model
+        for kept in filter(None, (job.parent, keeps_model and job.id)):
+            self.plan.jobs[str(kept)] = self.plan.jobs[str(kept)].with_inputs(keeps_weights=True)
         return job
 
     def add(self, job: Job) -> None:

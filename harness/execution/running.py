@@ -2,6 +2,7 @@
 
 import errno
 import platform
+import sys
 import time
 import traceback
 from contextlib import ExitStack, suppress
@@ -17,6 +18,7 @@ from harness.errors import HarnessError
 from harness.execution import datasets
 from harness.execution.compute import code_behind, compute, imported_weights, task_of
 from harness.plugins import loading
+from harness.plugins.discovery import own_traceback
 from harness.runs import code_history
 from harness.runs.job import CHECKPOINT, Job, digest
 from harness.runs.records import SUMMARY, Outcome, Record
@@ -100,8 +102,12 @@ def _cause(error: BaseException, job: Job, store: Store) -> str:
         return f"The disk is full ({error.strerror}). Make room in {store.folder}."
     if isinstance(error, HarnessError | _ReadRefusedError):
         return str(error)
-    traceback.print_exception(error)
-    return f"{type(error).__name__}: {error}"
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if loading.is_own(Path(frame.filename).resolve())
+    ]
+    print(own_traceback(error) if frames else "".join(traceback.format_exception(error)), file=sys.stderr)
+    where = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{where}"
 
 
 def _done_meanwhile(job: Job, store: Store, planned: Stamp) -> Record | None:

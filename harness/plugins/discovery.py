@@ -35,7 +35,9 @@ class PluginError(HarnessError):
 def own_traceback(error: BaseException) -> str:
     """Without the frames that lead from the harness to a plug-in's code."""
     report = traceback.TracebackException.from_exception(error)
-    while report.stack and report.stack[0].filename.startswith((str(PACKAGE), "<frozen", importlib.__path__[0])):
+    while report.stack and not (
+        report.stack[0].filename.endswith(".py") and loading.is_own(Path(report.stack[0].filename).resolve())
+    ):
         del report.stack[0]
     return "".join(report.format()).rstrip()
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from harness.files import render_csv
 from harness.report.document import Folders, Names, Report, read_report
 from harness.report.folder import FIGURES, write_folder
-from harness.report.frames import render_csv, run_frame, score_frame
+from harness.report.frames import run_frame, score_frame
 from harness.report.outputs.html import render_html
 from harness.report.outputs.latex import render_latex
 from harness.report.outputs.markdown import render_markdown

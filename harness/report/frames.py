@@ -58,11 +58,3 @@ def score_frame(analyses: Sequence[Analysis]) -> pd.DataFrame:
     """The rows of scores.csv."""
     frame = pd.DataFrame([row for analysis in analyses for row in _rows(analysis)], columns=SCORE_COLUMNS)
     return frame.astype(dict.fromkeys(_NUMBERS, "float") | {"leads": "boolean"})
-
-
-def render_csv(scores: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    frame = scores.copy()
-    for name in frame.select_dtypes(exclude=["number", "boolean", "bool"]):
-        frame[name] = frame[name].map({text: re.sub(r"^(?=\s*[=+\-@]|[\t\r])", "'", text) for text in set(frame[name])})
-    return frame.to_csv(index=False, lineterminator="\r\n")

@@ -1,10 +1,11 @@
 """Frozen features of a split."""
 
 import hashlib
+from collections.abc import Iterable
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness.backbones.base import Backbone
 from harness.backbones.recipes import Recipe, View
@@ -92,3 +93,17 @@ def extraction_seconds(backbone: Backbone, view: View, shapes: Split, engine: En
     started = engine.now()
     extract_features(backbone, view, sample, engine)
     return (engine.now() - started) / len(sample)
+
+
+@torch.no_grad()
+def calibrate(backbone: Backbone, clouds: Iterable[Tensor], shapes: int) -> None:
+    """Sets BatchNorm's statistics from about so many shapes. With its initial ones a network scores near chance."""
+    norms = [module for module in backbone.train().modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
+    seen = 0
+    for batch in clouds:
+        seen += len(batch)
+        for norm in norms:
+            norm.momentum = len(batch) / seen  # a running mean that forgets the initial values
+        backbone(batch)
+        if seen >= shapes:
+            break

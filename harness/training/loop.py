@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, ClassVar
@@ -23,6 +23,7 @@ from harness.training.replay import Replay
 
 Terms = dict[str, Tensor]
 Curves = dict[str, list[float]]
+Log = Callable[[Mapping[str, Any], int], None]  # takes named numbers, and their step or epoch
 
 _STATEFUL = ("objective", "optimiser", "scaler")
 
@@ -104,6 +105,7 @@ class Trainer:
         if objective.replayable and objective.fixed_shapes and engine.captures(self.steps):
             self.replay = Replay(self.backward, objective, self.endless_batches(), self.without_trace)
         self.recorded_mb = 0.0  # the peak while the compiler recorded its CUDA graphs
+        self.log: Log | None = None
         self.curves: Curves = defaultdict(list)
         self.epoch: dict[str, Any] = {}  # of the one under way: its batches, its terms' totals, its earlier seconds
         self.clock_started, self.timed_on = 0.0, engine.timed_on()
@@ -191,14 +193,19 @@ class Trainer:
         return terms
 
     def step(self, batch: Batch) -> Terms:
-        """Nothing here waits for the device."""
+        """Nothing here waits for the device, unless it is logged."""
         for group, factor in zip(self.optimiser.param_groups, self.rate_factors, strict=True):
             group["lr"] = factor * self.settings.learning_rate(self.step_count, self.steps)
         terms = (self._float16_backward if self.scaler.is_enabled() else self.replay or self.backward)(batch)
         self.scaler.unscale_(self.optimiser)  # clipping and an optimiser's hooks need the true gradients
-        if self.settings.clip:
+        if self.settings.clip or self.log:
             trained = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
-            nn.utils.clip_grad_norm_(trained, self.settings.clip)
+            norm = nn.utils.get_total_norm([each.grad for each in trained if each.grad is not None])
+            if self.settings.clip:
+                nn.utils.clip_grads_with_norm_(trained, self.settings.clip, norm)
+            if self.log:
+                rate = self.settings.learning_rate(self.step_count, self.steps)
+                self.log({"step/loss": terms["loss"], "step/lr": rate, "step/gradient_norm": norm}, self.step_count + 1)
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.optimiser.zero_grad()
@@ -275,7 +282,22 @@ class Trainer:
             values = {name: value.where(finite, 0) for name, value in values.items()}
             self.epoch["skipped"] = self.epoch.get("skipped", 0) + ~finite
         for name, value in values.items():
-            self.epoch["totals"][name] = self.epoch["totals"].get(name, 0) + value
+            total = self.epoch["totals"][name] = self.epoch["totals"].get(name, 0) + value
+            self.epoch["finite_steps"][name] = self.epoch["finite_steps"].get(name, 0) + total.isfinite()
+
+    def _divergence(self, epoch: int) -> DivergedError:
+        """Names the step and the terms that were the first not to be finite."""
+        counts = {name: int(count) for name, count in self.epoch["finite_steps"].items()}
+        first = [name for name, count in counts.items() if count == min(counts.values())]
+        step, terms = (
+            epoch * self.steps_per_epoch + min(counts.values()) + 1,
+            [name for name in first if name != "loss"],
+        )
+        # Weights that have blown up spoil every term at once, and cannot have done so before the first update.
+        advice = (
+            "Try a lower lr." if step > 1 and len(first) == len(counts) else "Look for a log, root or division at zero."
+        )
+        return DivergedError(f"Training diverged: {', '.join(terms or first)} was not finite at step {step}. {advice}")
 
     def _end_epoch(self, epoch: int) -> None:
         skipped = int(self.epoch.get("skipped", 0))
@@ -288,7 +310,7 @@ class Trainer:
             )
         for name, total in self.epoch["totals"].items():
             if not math.isfinite(mean := total.item() / taken if taken else self.curves[name][-1]):
-                raise DivergedError(f"Training diverged: {name} was {mean} in epoch {epoch + 1}. Try a lower lr.")
+                raise self._divergence(epoch)
             self.curves[name].append(mean)
         self.curves["seconds"].append(self.epoch["seconds"] + self.engine.now() - self.clock_started)
         self.epoch = {}
@@ -305,7 +327,7 @@ class Trainer:
                 if not self.epoch:
                     self.objective.before_epoch(epoch)
                     batches = self.batches.shuffled_shapes(self.settings.batch_size, self.steps_per_epoch)
-                    self.epoch = {"batches": batches, "totals": {}, "seconds": 0.0}
+                    self.epoch = {"batches": batches, "totals": {}, "finite_steps": {}, "seconds": 0.0}
                 for shapes in self.epoch["batches"][self.step_count % self.steps_per_epoch :]:
                     if saves():
                         self.clock_started = self.engine.now()

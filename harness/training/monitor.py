@@ -3,15 +3,18 @@
 import numpy as np
 
 from harness.backbones.base import Backbone
+from harness.backbones.weights import Weights
+from harness.data.batches import Batches
 from harness.data.dataset import Split
 from harness.progress import console
 from harness.training.engine import Engine
-from harness.training.features import extract_features, extraction_seconds
-from harness.training.loop import Curves
+from harness.training.features import calibrate, extract_features, extraction_seconds
+from harness.training.loop import Curves, Log
 from harness.training.svm import fit_seconds, held_out, held_out_accuracies
 
 MOST_SHAPES = 2_500
 CHECKS_PER_RUN = 5
+LEAST_SHARES = {"feature_spread": 0.1, "effective_rank": 0.2}  # of the untrained backbone's
 
 
 def is_due(epoch: int, epochs: int) -> bool:
@@ -50,13 +53,40 @@ def health_seconds(backbone: Backbone, shapes: Split, engine: Engine) -> float:
     return seconds + (0.8**2 * fit_seconds(count, backbone.feature_width, classes) if classes > 1 else 0)
 
 
-def record_health(backbone: Backbone, shapes: Split, engine: Engine, curves: Curves) -> None:
+def _show(readings: dict[str, float], epoch: int, log: Log | None, **more: float) -> None:
+    shown = (f"{name.replace('_', ' ')} {value:.4g}" for name, value in (more | readings).items())
+    console.print(f"  epoch {epoch}: {', '.join(shown)}")
+    if log:
+        log({f"monitor/{name}": value for name, value in readings.items()}, epoch)
+
+
+def first_reading(backbone: Backbone, shapes: Split, engine: Engine, log: Log | None) -> dict[str, float]:
+    """Of a copy of the initial weights, with BatchNorm's statistics set as the control's are. It changes no draw."""
+    with engine.forked_randomness():
+        untrained = Weights.of(backbone).build().to(engine.device)
+        view, batches = untrained.probe_recipe(untrained.settings), Batches(shapes, engine.device)
+        calibrate(untrained, (view.for_testing(batch.points) for batch in batches.shuffled(min(64, len(shapes)))), 512)
+    _show(readings := health(untrained, shapes, engine), 0, log)
+    return readings
+
+
+def record_health(backbone: Backbone, shapes: Split, engine: Engine, curves: Curves, log: Log | None = None) -> None:
     """Prints the readings, and adds them to `curves` under `monitor/`."""
     started, epoch = engine.now(), len(curves["loss"])
     readings = health(backbone, shapes, engine)
     for name, value in {"epoch": epoch, **readings, "seconds": engine.now() - started}.items():
         curves[f"monitor/{name}"].append(value)
-    shown = (
-        f"{name.replace('_', ' ')} {value:.4g}" for name, value in {"loss": curves["loss"][-1], **readings}.items()
-    )
-    console.print(f"  epoch {epoch}: {', '.join(shown)}")
+    _show(readings, epoch, log, loss=curves["loss"][-1])
+
+
+def has_collapsed(start: dict[str, float], now: dict[str, float]) -> bool:
+    return any(now[name] < share * start[name] for name, share in LEAST_SHARES.items())
+
+
+def warn(start: dict[str, float], curves: Curves, at_end: bool) -> None:
+    """Features often get worse before they get better, so a low probe counts only at the end."""
+    now = {name: curves[f"monitor/{name}"][-1] for name in start}
+    if has_collapsed(start, now):
+        console.print("  Warning: the features have collapsed. Their spread or effective rank is far below epoch 0's.")
+    elif at_end and now.get("probe_accuracy", 0) < start.get("probe_accuracy", 0):
+        console.print("  Warning: the features probe worse than they did before training.")

@@ -1,6 +1,6 @@
 """One method on one backbone and one set of shapes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,7 @@ from harness.runs.records import Outcome
 from harness.settings import Settings, TrainingSettings
 from harness.training import monitor
 from harness.training.engine import Engine
-from harness.training.loop import Curves, Trainer
+from harness.training.loop import Log, Trainer
 from harness.training.method import Method
 from harness.training.resume import resumable
 from harness.training.spread import SpreadTrainer
@@ -73,22 +73,25 @@ class Pretraining:
             if trainer.recorded_mb and engine.works():
                 torch.compiler.reset()  # its CUDA graphs would keep a step's memory from all later jobs
 
-    def run(
-        self, engine: Engine, resume_file: Path | None = None, watch: Callable[[Curves], None] | None = None
-    ) -> tuple[Outcome, Weights]:
-        """Gives the last epoch's weights, never the best. `watch` sees the curves after each epoch."""
+    def run(self, engine: Engine, resume_file: Path | None = None, log: Log | None = None) -> tuple[Outcome, Weights]:
+        """Gives the last epoch's weights, never the best."""
         method = self.build(engine)
         if not self.trains:
             return Outcome(), Weights.of(method.scored_backbone())
         with self._training(method, engine) as trainer:
-            times, curves = trainer.warm_up(), trainer.curves
+            start = monitor.first_reading(method.scored_backbone(), self.dataset.train, engine, log)
+            times, curves, trainer.log = trainer.warm_up(), trainer.curves, log
             with resumable(resume_file, engine, trainer) as resume:
                 for epoch in trainer.epochs("pretraining", resume.reached):
                     resume.notes.setdefault("peak_memory_mb", trainer.peak_memory_mb())  # before a probe can raise it
+                    if log:
+                        log(
+                            {name: own[-1] for name, own in curves.items() if not name.startswith("monitor/")},
+                            epoch + 1,
+                        )
                     if monitor.is_due(epoch, trainer.settings.epochs):
-                        monitor.record_health(method.scored_backbone(), self.dataset.train, engine, curves)
-                    if watch:
-                        watch(curves)
+                        monitor.record_health(method.scored_backbone(), self.dataset.train, engine, curves, log)
+                        monitor.warn(start, curves, at_end=epoch + 1 == trainer.settings.epochs)
         times["probe_seconds"] = sum(curves["monitor/seconds"])
         outcome = _timing(trainer, sum(curves["seconds"]), resume.notes["peak_memory_mb"], times)
         outcome.curves = dict(curves)
@@ -115,7 +118,7 @@ class Pretraining:
             return seconds
         with self._training(method, engine) as trainer:
             seconds += sum(trainer.warm_up().values()) + trainer.seconds_per_step(2, 1) * trainer.steps
-        checks = min(monitor.CHECKS_PER_RUN, trainer.settings.epochs)
+        checks = 1.5 + min(monitor.CHECKS_PER_RUN, trainer.settings.epochs)  # the first reading also calibrates
         return seconds + checks * monitor.health_seconds(method.scored_backbone(), self.dataset.train, engine)
 
 

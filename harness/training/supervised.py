@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness.backbones.base import Backbone
 from harness.backbones.recipes import Recipe
@@ -29,6 +29,11 @@ class Supervised(Objective):
 
     @property
     def tuned_backbone(self) -> Backbone:
+        raise NotImplementedError
+
+    @property
+    def head_module(self) -> nn.Module:
+        """What was added to the backbone. It may hold the backbone, as its `backbone`."""
         raise NotImplementedError
 
     def logits(self, *inputs: Tensor) -> Tensor:
@@ -73,6 +78,10 @@ class Classification(Supervised):
     def tuned_backbone(self) -> Backbone:
         return self.backbone
 
+    @property
+    def head_module(self) -> nn.Module:
+        return self.head
+
     def prepare(self, batch: Batch) -> tuple[Tensor, ...]:
         assert batch.labels is not None
         view = self.recipe.for_training if self.training else self.recipe.for_testing
@@ -94,6 +103,10 @@ class Segmentation(Supervised):
     @property
     def tuned_backbone(self) -> Backbone:
         return cast(Backbone, self.segmenter.backbone)
+
+    @property
+    def head_module(self) -> nn.Module:
+        return self.segmenter
 
     def prepare(self, batch: Batch) -> tuple[Tensor, ...]:
         """Shapes stored at the recipe's size keep their points. Others are drawn with replacement, in testing too."""

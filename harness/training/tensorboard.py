@@ -1,13 +1,14 @@
-"""Mirrors a pretraining's curves to TensorBoard as they grow."""
+"""Mirrors a pretraining's steps, epochs and health readings to TensorBoard."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from harness.errors import HarnessError
-from harness.training.loop import Curves
+from harness.training.loop import Log
 
 
 def check_available() -> None:
@@ -16,7 +17,7 @@ def check_available() -> None:
 
 
 @contextmanager
-def curve_log(folder: Path | None, run_name: str) -> Iterator[Callable[[Curves], None] | None]:
+def curve_log(folder: Path | None, run_name: str) -> Iterator[Log | None]:
     if folder is None:
         yield None
         return
@@ -24,11 +25,8 @@ def curve_log(folder: Path | None, run_name: str) -> Iterator[Callable[[Curves],
 
     with SummaryWriter(str(folder / re.sub(r"[^\w-]+", "_", run_name)), flush_secs=10) as writer:
 
-        def write_newest(curves: Curves) -> None:
-            epoch = len(curves["loss"])
-            monitored = curves.get("monitor/epoch", [])[-1:] == [epoch]
-            for name, values in curves.items():
-                if name != "monitor/epoch" and (monitored or not name.startswith("monitor/")):
-                    writer.add_scalar(name, values[-1], epoch)
+        def log(values: Mapping[str, Any], position: int) -> None:
+            for name, value in values.items():
+                writer.add_scalar(name, float(value), position)
 
-        yield write_newest
+        yield log

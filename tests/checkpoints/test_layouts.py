@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import safetensors.torch
 import torch
@@ -5,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import load_backbone
-from harness.backbones.weights import Weights
+from harness.backbones.weights import Provenance, Weights
 from harness.checkpoints.checkpoint import read_checkpoint
 from tests.checkpoints.files import (
     OPTIMISER,
@@ -190,7 +192,8 @@ def test_our_own_weights_load_in_one_line_with_their_settings(tmp_path):
 
 def test_our_own_classifier_is_marked_as_trained_on_labels(tmp_path):
     backbone, _ = tiny("pointnet")
-    Weights.of(backbone, backbone.classification_head(3)).save(tmp_path / "tuned.safetensors")
+    head = backbone.classification_head(3).state_dict()
+    replace(Weights.of(backbone), head=head, provenance=Provenance(labelled=True)).save(tmp_path / "tuned.safetensors")
     assert "the weights were already trained on labels" in read_checkpoint(tmp_path / "tuned.safetensors").differences()
 
 

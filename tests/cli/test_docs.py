@@ -54,6 +54,7 @@ def readers_folder(tmp_path, monkeypatch):
     for name in ("theirs.pth", "pretrain.pth", "strl_dgcnn_encoder_epoch59.ckpt"):
         torch.save(files.tiny("dgcnn")[1], name)
     torch.save(files.lightning(files.tiny("transformer")[1]), "point_jepa.ckpt")
+    shutil.copytree(ROOT / "experiments", "experiments")
     for name in ("mine", "hers"):
         shutil.copytree(ROOT / "tests/runs/format_1", name)
     apply = Overrides.apply
@@ -81,6 +82,10 @@ def test_every_command_runs(pages):
             command += ["--results", "for-embedding"]
             pretraining = ["run", *command[1:], "--pretrain-data", "my-scans/", "--preset", "demo", "--seeds", "1"]
             assert CliRunner().invoke(app, pretraining).exit_code == 0
+        elif command[0] == "predict":
+            command += ["--results", "for-predicting"]
+            tuning = "run --method point-jem --protocol finetune --dataset my-scans --pretrain-data my-scans --seeds 1"
+            assert CliRunner().invoke(app, [*tuning.split(), "--preset", "demo", *command[-2:]]).exit_code == 0
         elif command[0] == "new-method":
             shutil.rmtree("methods", ignore_errors=True)  # another page's
         result = CliRunner().invoke(app, command)

@@ -11,6 +11,8 @@ import harness
 from harness.cli import app
 from harness.errors import HarnessError
 from harness.execution.experiments import with_config
+from harness.execution.planner import make_plan
+from harness.execution.request import Request
 from harness.runs.store import Store
 from tests.execution.test_fair_comparison import save
 
@@ -118,3 +120,11 @@ def test_source_prints_the_code_behind_a_row_and_the_diff_between_two(project, t
     assert METHOD in command("source", groups[0]).output
     changed = [line for line in command("source", *groups).output.splitlines() if line.startswith(("- ", "+ "))]
     assert [line.split()[-1] for line in changed] == ["self.backbone(points).mean()", "self.backbone(points).sum()"]
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("experiments/*.toml")), ids=lambda path: path.stem
+)
+def test_our_experiment_files_plan_their_jobs(path):
+    options = with_config({"config": path, "preset": "demo", "dataset": "demo-parts", "pretrain_data": "demo-parts"})
+    assert make_plan(Request(**options, seeds=1, device="cpu")).jobs

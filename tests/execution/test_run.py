@@ -132,7 +132,10 @@ def test_curves_reach_tensorboard(quick, tmp_path):
     events = EventAccumulator(str(next((tmp_path / "results/tensorboard").iterdir()))).Reload()
     curves = harness.curves(tmp_path / "results")
     for tag, column in (("jed", "jed"), ("monitor/probe_accuracy", "probe_accuracy")):
-        assert [event.value for event in events.Scalars(tag)] == pytest.approx(curves[column].tolist())
+        assert [event.value for event in events.Scalars(tag)][-2:] == pytest.approx(curves[column].tolist())
+    assert events.Scalars("monitor/probe_accuracy")[0].step == 0
+    for name in ("loss", "lr", "gradient_norm"):
+        assert [event.step for event in events.Scalars(f"step/{name}")] == [1, 2]
 
 
 def test_a_dry_run_estimates_every_job_and_stores_nothing(quick, tmp_path):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from harness.errors import HarnessError
+from harness.files import render_csv
 from harness.report.api import scores, write_report
-from harness.report.frames import render_csv
 from harness.report.outputs.markdown import escape
 from tests.report.made_up import every_protocol, record, save, seeds
 from tests.report.reading import markdown, plain_texts, printed
