@@ -50,7 +50,7 @@ class PointMAE(Method):
         paper = MaeSettings(batch_size=128, decay_vectors=False, **timm_schedule(301))
         return {
             "paper": paper,
-            "small": paper.replace(epochs=50, batch_size=64, decoder_depth=2),
+            "small": paper.replace(epochs=50, batch_size=64, decoder_depth=2, scale=(0.8, 1.2), shift=0),
             "demo": paper.replace(epochs=24, batch_size=32, decoder_depth=1, lr=3e-3),
         }[preset]
 

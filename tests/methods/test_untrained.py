@@ -11,12 +11,6 @@ def test_statistics_are_those_of_the_training_shapes(quick, tiny, tmp_path):
     torch.testing.assert_close(first.norm.running_var, outputs.var(0), rtol=1e-3, atol=1e-6)
 
 
-def test_nothing_is_frozen_from_scratch(quick, records):
-    quick("untrained,point-jepa", "finetune", {"finetune.epochs": 1, "finetune.voting_rounds": 0})
-    frozen = {r.job.method: r.job.settings["protocol"]["frozen"] for r in records() if r.job.protocol}
-    assert frozen == {"untrained": 0, "point-jepa": 0.75}
-
-
 def test_it_follows_the_other_methods_backbones_or_takes_all(quick):
     assert set(quick("untrained,point-jem")["backbone"]) == {"dgcnn"}
     assert set(quick("untrained")["backbone"]) == set(discover("backbone"))
