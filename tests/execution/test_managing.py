@@ -1,8 +1,10 @@
 """Experiments as files, and looking after their results."""
 
+import errno
 import shutil
 import tomllib
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from typer.testing import CliRunner
@@ -128,3 +130,12 @@ def test_source_prints_the_code_behind_a_row_and_the_diff_between_two(project, t
 def test_our_experiment_files_plan_their_jobs(path):
     options = with_config({"config": path, "preset": "demo", "dataset": "demo-parts", "pretrain_data": "demo-parts"})
     assert make_plan(Request(**options, seeds=1, device="cpu")).jobs
+
+
+def test_status_reads_a_folder_that_cannot_be_written(quick, tmp_path, monkeypatch):
+    with pytest.raises(HarnessError, match="diverged"):
+        quick(settings={"lr": 1e30, "optimiser": "sgd", "batch_size": 4})
+    for record in Store(tmp_path / "results").records():
+        (tmp_path / "results/locks" / record.job.id).touch()
+    monkeypatch.setattr("filelock.FileLock.acquire", Mock(side_effect=OSError(errno.EROFS, "Read-only file system")))
+    assert set(harness.status(tmp_path / "results")["state"]) == {"failed"}
