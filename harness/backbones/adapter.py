@@ -80,6 +80,17 @@ def _as_written(value: Any, default: Any) -> Any:
     return type(default)(_as_written(item, default[0]) for item in value) if isinstance(value, tuple) else value
 
 
+class _TunedWithAdamW(Backbone):
+    """At the top level, so that a job's id can leave out the code that only chooses its recipe."""
+
+    @classmethod
+    def recipe(cls, settings: Any, purpose: Purpose, benchmark: str | None, preset: Preset) -> Recipe:
+        """DGCNN's data and loss, but AdamW with warm-up and clipping: DGCNN's SGD would wreck a transformer."""
+        adamw = {"optimiser": "adamw", "lr": 1e-3, "final_lr": 1e-6, "weight_decay": 0.05, "decay_vectors": False}
+        recipe = super().recipe(settings, purpose, benchmark, "paper")
+        return shortened(recipe.replace(**adamw, warmup=0.05, clip=10), purpose, preset)
+
+
 def adapted(encoder: Encoder, name: str, module: str, points: int | None = None) -> type[Backbone]:
     """`module` is the Python module that the class will belong to, whose code then identifies its jobs."""
     arguments = _arguments(encoder, name)
@@ -100,7 +111,7 @@ def adapted(encoder: Encoder, name: str, module: str, points: int | None = None)
             built = build(settings)
             return getattr(built, "feature_width", None) or _measured_width(built, name, settings.points)
 
-    class Adapted(Backbone):
+    class Adapted(_TunedWithAdamW):
         def __init__(self, settings: BackboneSettings) -> None:
             super().__init__(settings)
             self.encoder, self.feature_width = build(settings), feature_width(settings)
@@ -109,13 +120,6 @@ def adapted(encoder: Encoder, name: str, module: str, points: int | None = None)
         @classmethod
         def defaults(cls, preset: Preset) -> BackboneSettings:
             return settings_class(points=points or super().defaults(preset).points)
-
-        @classmethod
-        def recipe(cls, settings: Any, purpose: Purpose, benchmark: str | None, preset: Preset) -> Recipe:
-            """DGCNN's data and loss, but AdamW with warm-up and clipping: DGCNN's SGD would wreck a transformer."""
-            adamw = {"optimiser": "adamw", "lr": 1e-3, "final_lr": 1e-6, "weight_decay": 0.05, "decay_vectors": False}
-            recipe = super().recipe(settings, purpose, benchmark, "paper")
-            return shortened(recipe.replace(**adamw, warmup=0.05, clip=10), purpose, preset)
 
         def forward(self, points: Tensor, **options: Any) -> Tensor:
             return _call(partial(self.encoder, **options), points, self.takes_batch)
