@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def varying(value: Tensor | int) -> Any:
-    """Marks a whole number, or a tensor's last size, as changing from step to step, so that one graph serves all."""
+    """Marks a whole number, or a tensor's last size, as changing from step to step, so that values share a graph."""
     if not isinstance(value, Tensor):
         return DynamicInt(value)
     torch._dynamo.maybe_mark_dynamic(value, value.dim() - 1)

@@ -24,6 +24,10 @@ from harness.training.replay import Replay
 Terms = dict[str, Tensor]
 Curves = dict[str, list[float]]
 
+# CUDA's attention takes another graph for each length that is a multiple of 8. With two varying lengths, the rarest
+# comes once in some 64 steps, and must not be compiled while the clock runs.
+PASSES_TO_MEET_ALL_SIZES = 400
+
 _STATEFUL = ("objective", "optimiser", "scaler")
 
 
@@ -248,7 +252,7 @@ class Trainer:
         graphs = self.compiles and fixed and on_cuda and self.engine.ranks == 1 and not self.objective.replayable
         if self.compiles:
             self.compute = Compiled(self.compute, self.engine, fixed, graphs)
-            times["compile_seconds"] = self.rehearse(1 if fixed else 8)  # enough to see each size vary
+            times["compile_seconds"] = self.rehearse(1 if fixed else PASSES_TO_MEET_ALL_SIZES if on_cuda else 8)
         if on_cuda:
             torch.cuda.reset_peak_memory_stats(self.engine.device)
         if graphs:

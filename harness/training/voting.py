@@ -49,4 +49,4 @@ def pooled_rounds(
 def expected_passes(rounds: int, votes: int, most_rounds: int) -> float:
     """For each shape. It depends on the model: these shares of unsettled shapes are a small one's on ModelNet40."""
     most = min(rounds, most_rounds)
-    return SCREENING_PASSES + votes * (0.25 * min(most, FIRST_ROUNDS) + 0.12 * max(0, most - FIRST_ROUNDS))
+    return SCREENING_PASSES + votes * (0.3 * min(most, FIRST_ROUNDS) + 0.15 * max(0, most - FIRST_ROUNDS))
