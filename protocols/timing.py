@@ -6,6 +6,7 @@ from harness.contracts.protocol import Protocol, Task, Trial, scores
 from harness.errors import UnsupportedError
 from harness.runs.records import Outcome
 from harness.settings import Settings
+from harness.training.sizes import SIZES
 
 
 class ProjectionSettings(Settings):
@@ -31,8 +32,9 @@ class Timing(Protocol):
             assert self.setup.pretraining
             setting = "projected"
             timed = self.setup.pretraining.project(trial.engine, **trial.task.settings.model_dump())
-        times = {name: value for name, value in timed.details.items() if not isinstance(value, str)}
-        facts = {name: value for name, value in timed.details.items() if name not in times}
+        details = {name: value for name, value in timed.details.items() if name not in SIZES}
+        times = {name: value for name, value in details.items() if not isinstance(value, str)}
+        facts = {name: value for name, value in details.items() if name not in times}
         return Outcome(scores=scores(setting, times), details=facts, timed_on=timed.timed_on)
 
     def estimate_seconds(self, trial: Trial) -> float:

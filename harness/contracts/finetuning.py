@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from harness.backbones.recipes import Recipe
-from harness.backbones.weights import Weights, snapshot
+from harness.backbones.weights import Labels, Provenance, Weights, snapshot
 from harness.contracts.protocol import Protocol, Task, Trial, accuracies, scores
 from harness.data.batches import Batches
-from harness.data.dataset import Dataset
+from harness.data.dataset import Dataset, Split
 from harness.differences import Difference
 from harness.errors import DivergedError
 from harness.exhibits import Exhibit
@@ -23,7 +23,7 @@ from harness.training.engine import Engine
 from harness.training.features import evaluation_batch_size
 from harness.training.loop import Trainer
 from harness.training.resume import resumable
-from harness.training.supervised import Classification, Supervised
+from harness.training.supervised import Classification, Segmentation, Supervised
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,18 @@ def test_logits(model: Supervised, batches: Batches, engine: Engine) -> Iterator
         raise DivergedError("Training diverged: the model's test outputs are not finite. Try a lower lr.")
 
 
+def _tuned_weights(model: Supervised, data: Dataset) -> Weights:
+    recipe = Recipe(**model.recipe.model_dump(include=set(Recipe.model_fields)))
+    parts = (
+        {"category_parts": data.category_parts, "part_labels": data.part_labels}
+        if isinstance(model, Segmentation)
+        else {}
+    )
+    labels = Labels.model_validate({"recipe": recipe, "class_names": data.class_names, "up_axis": data.up_axis} | parts)
+    head = {key: value for key, value in snapshot(model.head_module).items() if not key.startswith("backbone.")}
+    return replace(Weights.of(model.tuned_backbone), head=head, provenance=Provenance(labelled=True, labels=labels))
+
+
 class Finetuning(Protocol):
     """Classifies, unless a subclass replaces `model` and `read`."""
 
@@ -81,6 +93,21 @@ class Finetuning(Protocol):
         assert batches.split.labels is not None
         predicted = predictions.cpu().numpy()
         return {trial.task.setting: Reading(accuracies(predicted, batches.split.labels), predicted)}
+
+    def test_sets(self, trial: Trial) -> Iterator[tuple[str, Split]]:
+        """Further test sets, each with the setting to report it under. Only the last epoch meets them."""
+        yield from ()
+
+    def finish(self, model: Supervised, trial: Trial, outcome: Outcome) -> None:
+        """Adds what is measured once, after the last epoch."""
+        for name, shapes in self.test_sets(trial):
+            renamed = replace(trial, task=replace(trial.task, setting=name))
+            for setting, reading in self.read(model, Batches(shapes, trial.engine.device), renamed).items():
+                outcome.scores += scores(setting, reading.metrics)
+                # Tests of significance compare whole numbers with the first test set's labels.
+                classes = reading.per_shape.dtype.kind != "f"
+                shares = (reading.per_shape == shapes.labels).astype(float) if classes else reading.per_shape
+                outcome.per_shape[f"{setting}/last"] = shares.tolist()
 
     def exhibits(self, model: Supervised, trial: Trial) -> dict[str, Exhibit]:
         """Figures of the first seed's last epoch."""
@@ -123,6 +150,7 @@ class Finetuning(Protocol):
         outcome.details |= trainer.acceleration
         outcome.class_names = list(problem.class_names)
         outcome.exhibits = self.exhibits(model, trial) if trial.seed == 0 else {}
+        self.finish(model, trial, outcome)
         for setting, readings in chosen.items():
             for selection, (metrics, per_shape) in readings.items():
                 if selection == "best":
@@ -131,9 +159,9 @@ class Finetuning(Protocol):
                     metrics |= {name: peak[name](curve) for name, curve in curves.items() if curve}
                 outcome.scores += scores(setting, metrics, selection)
                 outcome.per_shape[f"{setting}/{selection}"] = per_shape
-        if not isinstance(model, Classification):
+        if not isinstance(model, Classification | Segmentation):
             return outcome
-        return outcome, replace(Weights.of(model.backbone, model.head), best_epoch=resume.notes.get("best_epoch", {}))
+        return outcome, replace(_tuned_weights(model, problem), best_epoch=resume.notes.get("best_epoch", {}))
 
     def estimate_seconds(self, trial: Trial) -> float | None:
         model, trainer, problem = self._start(trial)

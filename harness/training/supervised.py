@@ -1,10 +1,10 @@
 """A backbone with a head, trained on labels: whole shapes' classes or their points' parts."""
 
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness.backbones.base import Backbone
 from harness.backbones.recipes import Recipe
@@ -24,11 +24,16 @@ class Supervised(Objective):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        self.recipe = recipe
+        self.recipe, self.backbone_frozen = recipe, False
         self.compiled_logits: Compiled | None = None  # for test passes
 
     @property
     def tuned_backbone(self) -> Backbone:
+        raise NotImplementedError
+
+    @property
+    def head_module(self) -> nn.Module:
+        """What was added to the backbone. It may hold the backbone, as its `backbone`."""
         raise NotImplementedError
 
     def logits(self, *inputs: Tensor) -> Tensor:
@@ -43,8 +48,20 @@ class Supervised(Objective):
         return [*(group | {"params": [p for p in group["params"] if p in slow]} for group in groups), fast]
 
     def before_epoch(self, epoch: int) -> None:
-        for parameter in self.tuned_backbone.freezable_parameters():
-            parameter.requires_grad_(epoch >= round(self.recipe.frozen * self.recipe.epochs))
+        backbone, whole = self.tuned_backbone, self.recipe.frozen_part == "backbone"
+        frozen = epoch < round(self.recipe.frozen * self.recipe.epochs)
+        for parameter in backbone.parameters() if whole else backbone.freezable_parameters():
+            parameter.requires_grad_(not frozen)
+        if whole:
+            self.backbone_frozen = frozen
+            self.train(self.training)
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen backbone keeps its BatchNorm statistics too, and drops nothing."""
+        super().train(mode)
+        if self.backbone_frozen:
+            self.tuned_backbone.eval()
+        return self
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.cross_entropy(self.logits(*inputs[:-1]), inputs[-1])
@@ -73,6 +90,10 @@ class Classification(Supervised):
     def tuned_backbone(self) -> Backbone:
         return self.backbone
 
+    @property
+    def head_module(self) -> nn.Module:
+        return self.head
+
     def prepare(self, batch: Batch) -> tuple[Tensor, ...]:
         assert batch.labels is not None
         view = self.recipe.for_training if self.training else self.recipe.for_testing
@@ -94,6 +115,10 @@ class Segmentation(Supervised):
     @property
     def tuned_backbone(self) -> Backbone:
         return cast(Backbone, self.segmenter.backbone)
+
+    @property
+    def head_module(self) -> nn.Module:
+        return self.segmenter
 
     def prepare(self, batch: Batch) -> tuple[Tensor, ...]:
         """Shapes stored at the recipe's size keep their points. Others are drawn with replacement, in testing too."""

@@ -1,8 +1,10 @@
 """Experiments as files, and looking after their results."""
 
+import errno
 import shutil
 import tomllib
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from typer.testing import CliRunner
@@ -11,6 +13,8 @@ import harness
 from harness.cli import app
 from harness.errors import HarnessError
 from harness.execution.experiments import with_config
+from harness.execution.planner import make_plan
+from harness.execution.request import Request
 from harness.runs.store import Store
 from tests.execution.test_fair_comparison import save
 
@@ -118,3 +122,20 @@ def test_source_prints_the_code_behind_a_row_and_the_diff_between_two(project, t
     assert METHOD in command("source", groups[0]).output
     changed = [line for line in command("source", *groups).output.splitlines() if line.startswith(("- ", "+ "))]
     assert [line.split()[-1] for line in changed] == ["self.backbone(points).mean()", "self.backbone(points).sum()"]
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("experiments/*.toml")), ids=lambda path: path.stem
+)
+def test_our_experiment_files_plan_their_jobs(path):
+    options = with_config({"config": path, "preset": "demo", "dataset": "demo-parts", "pretrain_data": "demo-parts"})
+    assert make_plan(Request(**options, seeds=1, device="cpu")).jobs
+
+
+def test_status_reads_a_folder_that_cannot_be_written(quick, tmp_path, monkeypatch):
+    with pytest.raises(HarnessError, match="diverged"):
+        quick(settings={"lr": 1e30, "optimiser": "sgd", "batch_size": 4})
+    for record in Store(tmp_path / "results").records():
+        (tmp_path / "results/locks" / record.job.id).touch()
+    monkeypatch.setattr("filelock.FileLock.acquire", Mock(side_effect=OSError(errno.EROFS, "Read-only file system")))
+    assert set(harness.status(tmp_path / "results")["state"]) == {"failed"}
