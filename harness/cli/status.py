@@ -8,6 +8,7 @@ from tabulate import tabulate
 from typer import Argument, Option, confirm
 
 import harness
+from harness.settings import assignments
 
 MOST_LISTED = 10
 ID_DIGITS = 8
@@ -34,7 +35,13 @@ def status(
     table = table.reset_index()
     print(tabulate(table.to_numpy().tolist(), list(table.columns)), f"{len(jobs)} jobs: {totals}.", sep="\n\n")
     names = jobs[["method", "backbone", "protocol", "dataset", "setting"]].agg(" ".join, axis=1).str.strip()
-    titles = jobs["id"].str[:ID_DIGITS] + "  " + names + " seed " + jobs["seed"].astype(str)
+    titles = (
+        jobs["id"].str[:ID_DIGITS]
+        + "  "
+        + names
+        + " seed "
+        + (jobs["seed"].astype(str) + " " + jobs["changes"]).str.strip()
+    )
     if ids:
         print("", *(titles + ": " + jobs["state"]), sep="\n  ")
     _section("Pretrainings and imports:", list(titles[jobs["protocol"].isin(["pretraining", "import"])]) * (not ids))
@@ -58,11 +65,13 @@ def rm(
 ) -> None:
     """Delete jobs, with their weights and the jobs that started from them."""
     jobs = harness.remove(job or (), method=method or (), tag=tag or (), failed=failed, results=results, dry_run=True)
-    counts = Counter((each.method, each.backbone, each.preset, each.stage) for each in jobs)
+    counts = Counter(
+        (each.method, each.backbone, each.preset, each.stage, " ".join(assignments(each.overrides))) for each in jobs
+    )
     print(
         tabulate(
             [(*names, count) for names, count in sorted(counts.items())],
-            ["method", "backbone", "preset", "stage", "jobs"],
+            ["method", "backbone", "preset", "stage", "changes", "jobs"],
         )
     )
     if yes or confirm(f"\nDelete these {len(jobs)} jobs and their weights for good?", abort=True):

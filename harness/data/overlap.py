@@ -148,7 +148,8 @@ def _coincide(cloud: np.ndarray, other: np.ndarray, surface_is_enough: bool = Fa
         distances = _distances_after_fit(
             small.T[:: len(small.T) // 1024 + 1] @ turn if was_thinned else few, tree, spacing
         )
-        if np.mean(distances < ROUNDING) > 0.96 and np.median(distances) < spacing / 4:
+        # By chance a sixth of the points would lie within half the spacing, so a coarser rounding still shows.
+        if np.mean(distances < max(ROUNDING, spacing / 2)) > 0.96 and np.median(distances) < spacing / 3:
             return True
         is_same_surface = len(small.T) >= FEWEST_POINTS_OF_A_DRAW and np.mean(distances < 4 * spacing) > 0.97
         # Two draws from one large scan share only some points, yet far more than chance puts so close.

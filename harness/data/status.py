@@ -33,7 +33,8 @@ def survey(folder: Path | None, read: bool = False) -> Iterator[Status]:
 def describe(dataset: Dataset) -> tuple[str, ...]:
     """What was understood of a dataset, a fact on each line."""
     splits = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
-    facts = [f"{len(dataset.train):,} training and {len(dataset.test):,} test shapes"]
+    apart = f", {len(dataset.validation):,} validation" if dataset.validation and not dataset.benchmark else ""
+    facts = [f"{len(dataset.train):,} training{apart} and {len(dataset.test):,} test shapes"]
     facts.append(f"{len(dataset.class_names):,} classes" if dataset.class_names else "no labels")
     if dataset.category_parts:
         facts.append(f"{sum(map(len, dataset.category_parts)):,} parts")

@@ -76,6 +76,15 @@ def _carry_out(plan: Plan) -> pd.DataFrame:
         console.print(f"{path} was edited after this process had read it. Restart Python for the edit to take effect.")
     earlier = edits.predecessors(plan)
     accepted = edits.acceptable(plan, earlier) if request.accept_edits else {}
+    if accepted and not request.dry_run:
+        files = {
+            path for record in accepted.values() for code in record.job.code.values() for path in plan.code[code].files
+        }
+        code_history.note_named_files(
+            plan.store, (path for path in files if path.suffix == ".py" and loading.is_own(path))
+        )
+        if code_history.recall_side_files(plan.store) > plan.side_files:
+            raise OutdatedPlanError("The files that your code names now count as part of it.")
     if writes:
         _note_command(plan, accepted)
     if accepted:

@@ -96,7 +96,15 @@ def cost_of_edits(plan: Plan, earlier: dict[str, list[Record]]) -> list[str]:
         each = ", ".join(f"{count} of {name}" for name, count in jobs.items())
         lines.append(f"Changed: {cause}. That costs {jobs.total()} finished jobs: {each}.")
     advice = "" if plan.request.accept_edits else " If the edit changes no result, stop and add --accept-edits."
-    return lines and [*lines, f"They run again, and their old records stay.{advice}"]
+    if not lines:
+        return []
+    stored = [record.job for record in plan.store.records() if record.scores]
+    outdated = superseded([*stored, *plan.jobs.values()]) - superseded(stored)
+    asked = {job.question for job in plan.jobs.values()}
+    lines.append(f"They run again, and their old records stay.{advice}")
+    if others := sum(job.group in outdated and job.question not in asked for job in stored):
+        lines.append(f"{others} more jobs of the earlier code leave the report until their commands are repeated.")
+    return lines
 
 
 def refresh(plan: Plan) -> None:

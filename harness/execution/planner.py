@@ -179,7 +179,8 @@ class _Planner:
             affected = f"{'part of ' if tasks else ''}{label}, {protocol.dataset.name}"
             self.plan.unsupported |= {f"{affected}: {reason}": None for reason in protocol.left_out}
             if tasks and job.parent:
-                self.add(start)
+                leaks = [each for each in job.differences if each.key == "overlap"]  # its weights will say so too
+                self.add(start.replace(differences=list(dict.fromkeys(start.differences + leaks))))
             for task in tasks:
                 self.add_task(job.with_inputs(protocol_settings=settings.model_dump()), start, task, changes)
 
@@ -191,6 +192,13 @@ class _Planner:
             self.plan.notes |= dict.fromkeys(datasets.how_read(dataset))
         if setup.pretraining and not job.machine:
             differences += datasets.overlap(setup.pretraining.dataset, scored, self.request.allow_overlap)
+            if setup.validating:  # these weights may be scored on the test set later, as a checkpoint
+                whole = datasets.load(job.inputs.datasets["scored"], job.inputs)
+                differences += datasets.overlap(setup.pretraining.dataset, whole, self.request.allow_overlap)
+        elif not (setup.pretraining or scored.benchmark):
+            differences.append(
+                Difference("unchecked", text="imported weights may have been pretrained on scored shapes")
+            )
         owner = job.inputs.plugins.get("control_of") or job.inputs.plugins.get("method")
         other = replace(setup, recipe_of=None if setup.recipe_of or not owner else owner.load(Method))
         if type(protocol)(other).defaults() != protocol.defaults():

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from math import isnan, nan, prod
+from math import isclose, isnan, nan, prod
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -88,8 +88,8 @@ def winners(request: Request, records: Sequence[Record], planned: Mapping[str, J
             scores[job.method, job.backbone, job.stage, job.dataset][row.row] += signed or [nan]
     for (method, backbone, protocol, dataset), points in scores.items():
         if means := {row: mean for row, values in points.items() if not isnan(mean := fmean(values))}:
-            winner = max(means, key=means.__getitem__)
+            winner, *tied = [row for row, mean in means.items() if isclose(mean, max(means.values()))]
             settings = request.settings | dict(pair.split("=", 1) for pair in shlex.split(winner))
             command = replace(request, grid={}, split=None, settings=settings).command(without=["accept_edits"])
-            yield f"Best on validation for {method} on {backbone}, {protocol}, {dataset}: {winner}."
+            yield f"Best on validation for {method} on {backbone}, {protocol}, {dataset}: {', tied with '.join([winner, *tied])}."
             yield f"  To score it on the test set: {command}"

@@ -43,7 +43,7 @@ def _origin(score: Aggregate) -> tuple[object, ...]:
 
 
 def _scores(spec: OwnTable, row: OwnRow, groups: Sequence[Group]) -> list[Aggregate | None]:
-    """For each column, the score that fits with the fewest changed settings. All must be of one backbone and data."""
+    """For each column, the score that fits with the fewest changed settings. All must be of one pretraining."""
 
     def plainness(score: Aggregate) -> tuple[int, ...]:
         return score.group.job.control_of != row.like, len(score.group.job.overrides), score.position
@@ -53,7 +53,8 @@ def _scores(spec: OwnTable, row: OwnRow, groups: Sequence[Group]) -> list[Aggreg
         sorted((each for each in own if column.fits(*each.subject[1:])), key=plainness) for column in spec.columns
     ]
     is_tied = any(len(found) > 1 and plainness(found[0]) == plainness(found[1]) for found in fitting)
-    if is_tied or len({_origin(each) for found in fitting for each in found}) > 1:
+    pretrainings = {str(found[0].group.job.settings.get("method")) for found in fitting if found}
+    if is_tied or len(pretrainings) > 1 or len({_origin(each) for found in fitting for each in found}) > 1:
         jobs = ((each, each.group.job) for found in fitting for each in found)
         runs = (
             listed(job.preset, job.backbone, job.pretrain_data, *each.group.variant, job.setting) for each, job in jobs
@@ -87,7 +88,10 @@ def _table(spec: OwnTable, folders: Sequence[Path]) -> Table:
             scores = aggregates_of(group for group in groups if group.job.method == row.method)
             own = [listed(*each.subject, each.group.job.split) for each in scores]
             known = some_of(own or sorted(group.job.method for group in groups), "; ") or "none"
-            raise HarnessError(f"No score of {row.method} fits row {row.name!r}. The results have: {known}.")
+            raise HarnessError(
+                f"No score of {row.method} fits row {row.name!r}. The results have: {known}. "
+                "Scores of code that has since been edited are left out, until their `run` is repeated."
+            )
         rows.append(replace(made, labels=(row.name + " (ours)" * row.ours,), cite=row.cite))
     for column, entries in zip(spec.columns, zip(*found.values(), strict=True), strict=False):
         origins = {_origin(each) for each in entries if each and not each.group.job.control}

@@ -1,11 +1,16 @@
 """The code behind a results folder: each digest's source and git commit, and the files that a user's code reads."""
 
+import ast
+import glob
 import hashlib
 import json
 import os
+import re
 import subprocess
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from difflib import unified_diff
+from itertools import product
 from pathlib import Path
 
 from harness.errors import HarnessError
@@ -16,6 +21,7 @@ from harness.runs.job import Job, digest
 from harness.runs.store import Store
 
 MOST_SIDE_FILES = 4  # code that reads more is reading a dataset, whose whole folder then counts
+WRITING_MODES = ("w", "a", "x", "wb", "ab", "xb")
 
 
 def shown_name(path: Path) -> str:
@@ -77,17 +83,22 @@ def _stored_files(store: Store, job: Job) -> tuple[dict[str, str], set[str]]:
 
 
 def source(job: str, other: str | None = None, results: str | Path = "results") -> str:
-    """The plug-ins and the user's files behind a job or a row's `group`; with `other`, the diff of all their code."""
+    """The plug-ins and the user's files behind a job or a row's `group`; with `other`, the diff of all their code.
+
+    For a job that was kept across edits, it is the diff from the code that really ran.
+    """
     store = Store(Path(results).expanduser())
     records = store.records()
     jobs = [store.named(start, records)[0] for start in filter(None, (job, other))]
-    # The code that really ran, where a result was kept across edits.
-    stored = [
-        _stored_files(store, r.job.replace(code=r.accepted_from[0].code) if r.accepted_from else r.job) for r in jobs
+    if not other and jobs[0].accepted_from:  # it never ran, so the code of the job that did comes first
+        jobs.insert(0, jobs[0].model_copy(update={"job": jobs[0].job.replace(**jobs[0].accepted_from[0].model_dump())}))
+    stored = [_stored_files(store, record.job) for record in jobs]
+    lines = [
+        f"# {r.job.id} {r.job.title}, git commit {', '.join(sorted(c))}\n"
+        for r, (_, c) in zip(jobs, stored, strict=True)
     ]
-    lines = [f"# {r.job.title}, git commit {', '.join(sorted(c))}\n" for r, (_, c) in zip(jobs, stored, strict=True)]
     old, new = stored[0][0], stored[-1][0]
-    if not other:
+    if len(jobs) == 1:
         return "".join(lines + [f"\n# {name}\n{text}" for name, text in old.items() if not name.startswith("harness/")])
     for name in sorted(old.keys() | new.keys()):
         before, after = (files.get(name, "").splitlines(keepends=True) for files in (old, new))
@@ -103,6 +114,31 @@ def recall_side_files(store: Store) -> int:
             reader, path = ((store.folder.resolve() / name).resolve() for name in json.loads(note.read_bytes()))
             loading.note_side_file(reader, path)
     return len(notes)
+
+
+def _file_patterns(node: ast.AST) -> Iterator[str]:
+    """The strings in some code that may name a file which it reads. An f-string's fields match anything."""
+    if isinstance(node, ast.Call) and any(
+        getattr(each, "value", None) in WRITING_MODES for each in (*node.args, *(k.value for k in node.keywords))
+    ):
+        return
+    if isinstance(node, ast.Constant | ast.JoinedStr):
+        parts = getattr(node, "values", [node])
+        text = "".join(glob.escape(str(part.value)) if isinstance(part, ast.Constant) else "*" for part in parts)
+        yield from re.findall(r"\A[^\n]{0,200}\.(?!py\Z)[a-zA-Z]\w{0,11}\Z", text)
+    else:
+        yield from (pattern for child in ast.iter_child_nodes(node) for pattern in _file_patterns(child))
+
+
+def note_named_files(store: Store, readers: Iterable[Path]) -> None:
+    """For jobs that are accepted without running, and so cannot be seen to read: any file that their source names."""
+    for reader in readers:
+        for pattern, folder in product(
+            set(_file_patterns(ast.parse(loading.source(reader)))), (*reader.parents[:2], Path.cwd())
+        ):
+            for path in ((folder / name).resolve() for name in glob.glob(pattern, root_dir=folder)):  # noqa: PTH207  it may be absolute
+                if path.is_file() and path not in loading.side_files.get(reader, ()):
+                    note_side_file(store, reader, path)
 
 
 def note_side_file(store: Store, reader: Path, path: Path) -> None:

@@ -15,6 +15,7 @@ from harness.files import write_if_changed
 from harness.runs.job import Job
 from harness.runs.records import superseded
 from harness.runs.store import Store
+from harness.settings import assignments
 
 STATES = ("done", "running", "queued", "failed", "left")
 NAMES = ["method", "backbone", "preset", "protocol", "dataset", "setting", "pretrain_seed", "seed"]
@@ -80,6 +81,8 @@ def status(results: str | Path = "results") -> pd.DataFrame:
     if not rows:
         raise HarnessError(f"No run has used {store.folder}. Name another folder with --results.")
     jobs = pd.DataFrame.from_dict(rows, "index", columns=[*NAMES, "state", "error", "command"]).rename_axis("id")
+    changes = {record.job.id: " ".join(assignments(record.job.overrides)) for record in records}
+    jobs["changes"] = [changes.get(job_id, "") for job_id in jobs.index]
     unfinished = jobs.index[jobs["state"] != "done"]
     if len(unfinished) and shutil.which("squeue"):
         jobs.loc[unfinished.intersection(list(live_tasks(store))), "state"] = "queued"

@@ -14,6 +14,7 @@ from harness.training.svm import fit_seconds, held_out, held_out_accuracies
 
 MOST_SHAPES = 2_500
 CHECKS_PER_RUN = 5
+SETTLING_STEPS = 70  # until then BatchNorm's running statistics lag, and readings mean little
 LEAST_SHARES = {"feature_spread": 0.1, "effective_rank": 0.2}  # of the untrained backbone's
 
 
@@ -55,7 +56,7 @@ def health_seconds(backbone: Backbone, shapes: Split, engine: Engine) -> float:
 
 def _show(readings: dict[str, float], epoch: int, log: Log | None, **more: float) -> None:
     shown = (f"{name.replace('_', ' ')} {value:.4g}" for name, value in (more | readings).items())
-    console.print(f"  epoch {epoch}: {', '.join(shown)}")
+    console.print(f"  epoch {epoch}: {', '.join(shown)} (on training shapes)")
     if log:
         log({f"monitor/{name}": value for name, value in readings.items()}, epoch)
 
@@ -83,8 +84,10 @@ def has_collapsed(start: dict[str, float], now: dict[str, float]) -> bool:
     return any(now[name] < share * start[name] for name, share in LEAST_SHARES.items())
 
 
-def warn(start: dict[str, float], curves: Curves, at_end: bool) -> None:
+def warn(start: dict[str, float], curves: Curves, steps: int, at_end: bool) -> None:
     """Features often get worse before they get better, so a low probe counts only at the end."""
+    if steps < SETTLING_STEPS:
+        return
     now = {name: curves[f"monitor/{name}"][-1] for name in start}
     if has_collapsed(start, now):
         console.print("  Warning: the features have collapsed. Their spread or effective rank is far below epoch 0's.")

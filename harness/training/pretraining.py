@@ -91,7 +91,7 @@ class Pretraining:
                         )
                     if monitor.is_due(epoch, trainer.settings.epochs):
                         monitor.record_health(method.scored_backbone(), self.dataset.train, engine, curves, log)
-                        monitor.warn(start, curves, at_end=epoch + 1 == trainer.settings.epochs)
+                        monitor.warn(start, curves, trainer.step_count, at_end=epoch + 1 == trainer.settings.epochs)
         times["probe_seconds"] = sum(curves["monitor/seconds"])
         outcome = _timing(trainer, sum(curves["seconds"]), resume.notes["peak_memory_mb"], times)
         outcome.curves = dict(curves)

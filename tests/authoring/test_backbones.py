@@ -10,6 +10,7 @@ import harness
 from harness.backbones.weights import backbone_in
 from harness.errors import HarnessError
 from harness.plugins.discovery import discover, find
+from harness.runs.store import Store
 
 WIDE_NET = '''
 """A wide PointNet."""
@@ -76,12 +77,12 @@ def test_a_plain_module_is_listed_with_its_arguments_and_its_helper_is_not(wide_
         quick(backbone="wide-layers")
 
 
-def test_it_is_pretrained_tuned_and_loaded_in_another_project(wide_net, quick, tmp_path, monkeypatch):
+def test_it_is_pretrained_tuned_and_loaded_in_another_project(wide_net, quick, records, tmp_path, monkeypatch):
     settings = {"backbone.width": "12", "backbone.hidden": "5", "backbone.rate": "0.5", "part-seg.epochs": 1}
     scores = quick("point-jem", "linear-probe,part-seg", settings, backbone="wide_net")
     assert set(scores["backbone"]) == {"wide-net"} and set(scores["protocol"]) == {"linear-probe", "part-seg"}
-    [path] = (tmp_path / "results/weights").iterdir()
-    clouds, here = torch.rand(2, 50, 3), harness.load_backbone(path)
+    [path] = (Store(tmp_path / "results").weights_path(each.job.id) for each in records() if each.job.pretrains)
+    clouds, here = torch.rand(2, 128, 3), harness.load_backbone(path)
     assert here(clouds).shape == (2, 12)
 
     (tmp_path / "other").mkdir()

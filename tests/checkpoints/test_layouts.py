@@ -43,7 +43,7 @@ def loaded(tmp_path, contents, layout, labelled, legacy=False):
     checkpoint = read_checkpoint(path)
     path.unlink()
     assert checkpoint.layout == layout
-    assert ("the weights were already trained on labels" in checkpoint.differences()) == labelled
+    assert ("the weights were already trained on labels" in map(str, checkpoint.differences())) == labelled
     return checkpoint
 
 
@@ -143,7 +143,7 @@ def test_segmentation_trunks_give_the_recorded_logits_under_the_recorded_head(tm
 
 
 def test_the_released_strl_encoder(shared_data):
-    backbone = load_backbone(shared_data / "checkpoints" / "strl_dgcnn_encoder_epoch59.ckpt")
+    backbone = load_backbone(shared_data / "checkpoints" / "strl_dgcnn_encoder_epoch59.ckpt", points=256)
     t = torch.arange(256, dtype=torch.float64)
     cloud = torch.stack([(0.7 * t + 0.1).sin(), 0.6 * (1.3 * t + 0.002 * t**2).cos(), 0.4 * (2.1 * t + 0.5).sin()], 1)
     maxima, means = backbone(cloud.float()[None])[0].detach().chunk(2)
@@ -184,7 +184,7 @@ def test_sizes_are_read_from_the_shapes(tmp_path_factory, choice):
 def test_our_own_weights_load_in_one_line_with_their_settings(tmp_path):
     original, _ = tiny("dgcnn", k=5, pooling="max")
     Weights.of(original).save(tmp_path / "ours.safetensors")
-    backbone, clouds = load_backbone(str(tmp_path / "ours.safetensors")), torch.randn(2, 128, 3)
+    backbone, clouds = load_backbone(str(tmp_path / "ours.safetensors")), torch.randn(2, original.settings.points, 3)
     assert not backbone.training
     assert backbone(clouds).equal(original(clouds))
     assert load_backbone(tmp_path / "ours.safetensors", k=7).edges[0].k == 7

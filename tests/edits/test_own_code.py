@@ -243,8 +243,25 @@ def test_accepted_edits_keep_their_jobs_and_say_so(write, run, report, records, 
     assert run(seeds=3, accept_edits=True) == ["mine spread"] and not run(seeds=3)
     assert report()["n"].item() == 3 and sum(bool(record.accepted_from) for record in records()) == 3
     harness.write_report(tmp_path / "results", figures=False)
+    kept = next(record.job.id for record in records() if record.accepted_from)
+    assert "+UNUSED = 1" in harness.source(kept, results=tmp_path / "results")
     assert "across edits" in (tmp_path / "results/report/report.md").read_text()
     assert len(harness.embed(tiny, method="mine", results=tmp_path / "results")["features"])
+
+
+def test_a_side_file_that_arrives_with_an_accepted_edit_counts(write, run):
+    run()
+    write("methods/cfg.json", "1")
+    write(
+        "methods/mine.py",
+        READS["in a job"].replace("if not len", "open('log.txt', 'a').write('x')\n        if not len"),
+    )
+    write("log.txt", "")
+    assert not run(accept_edits=True)
+    write("log.txt", "more")
+    assert not run()
+    write("methods/cfg.json", "2")
+    assert run() == BOTH
 
 
 def test_a_score_is_not_accepted_for_weights_that_have_been_made_again(write, run):

@@ -92,9 +92,16 @@ def test_pretraining_on_scored_shapes_is_refused_unless_allowed(quick, tiny, tmp
         HarnessError, match=r"holds 5 of the 18 scored shapes of scans, such as .*\.npy.*--allow-overlap"
     ):
         quick(**options)
+    rounded = harness.from_arrays(np.concatenate([tiny.train.points, tiny.test.points]).round(2))
+    for more in ({"split": "val"}, {"pretrain_data": rounded}):
+        with pytest.raises(HarnessError, match="of the 18 scored shapes"):
+            quick(**options | more)
     assert not (tmp_path / "results").exists()
     quick(**options, allow_overlap=True)
     assert harness.scores(tmp_path / "results")["differences"].str.contains("pretrained on 5 of the 18").all()
+    (weights,) = (tmp_path / "results/weights").iterdir()
+    harness.run(checkpoint=weights, name="copy", dataset=tmp_path / "scans", preset="demo", results=tmp_path / "again")
+    assert harness.scores(tmp_path / "again")["differences"].str.contains("pretrained on 5 of the 18.*may have").all()
     quick(dataset=tmp_path / "scans", pretrain_data=tmp_path / "scans")  # its test folder is left out
 
 

@@ -51,7 +51,7 @@ def test_a_loss_that_is_not_finite_names_its_step_and_term(run, result, words):
 
 
 def test_collapse_is_measured_against_a_reading_before_the_first_epoch(run, capsys):
-    run("size", settings={"epochs": 8, "lr": 0.1})
+    run("size", settings={"epochs": 10, "lr": 0.1})
     output = capsys.readouterr().err
     assert output.index("epoch 0: feature spread") < output.index("the features have collapsed")
 

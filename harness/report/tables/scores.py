@@ -142,7 +142,7 @@ def spread_caption(placed: Iterable[Placed]) -> str:
     [(usual, _)] = Counter(counts.values()).most_common(1)
     exceptions = listed(*(f"{setting}: {counted(*count)}" for setting, count in counts.items() if count != usual))
     rule = f"Mean ± sd over {counted(*usual)}" if usual[0] > 1 else "One run each"
-    return f"{rule} ({exceptions})." if exceptions else f"{rule}."
+    return f"{rule} ({'mean ± sd for ' * (usual[0] == 1)}{exceptions})." if exceptions else f"{rule}."
 
 
 def tests_caption(placed: Iterable[Placed]) -> str:

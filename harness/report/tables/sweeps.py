@@ -59,8 +59,10 @@ def sweep_table(sweep: Sweep, checks: Checks) -> Table:
     for dataset, own in grouped((each for each in sweep.scores if each.n and each.sign), lambda e: e.column[0]).items():
         points = grouped(own, lambda each: sweep.rows[each.group])
         means = {point: fmean(each.sign * each.mean for each in points[point]) for point in points}
-        winner = max(means, key=means.__getitem__)  # by the mean over the columns, as `sweep` chooses
+        # By the mean over the columns, as `sweep` chooses.
+        winner, *tied = [point for point, mean in means.items() if math.isclose(mean, max(means.values()))]
         is_clear = all(sweep.rankings[each].leaders == {each} for each in points[winner])
-        winners.append(f"Winner on {dataset}: {winner}{'' if is_clear else ', though not significantly ahead of all'}.")
+        doubt = f", tied with {'; '.join(tied)}" if tied else ", though not significantly ahead of all" * (not is_clear)
+        winners.append(f"Winner on {dataset}: {winner}{doubt}.")
     title = f"Grid of {job.method} on {job.backbone}, {table.title}"
     return replace(table, title=title, label_headings=tuple(sweep.keys), remarks=[*winners, *table.remarks])
