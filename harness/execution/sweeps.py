@@ -91,5 +91,6 @@ def winners(request: Request, records: Sequence[Record], planned: Mapping[str, J
             winner, *tied = [row for row, mean in means.items() if isclose(mean, max(means.values()))]
             settings = request.settings | dict(pair.split("=", 1) for pair in shlex.split(winner))
             command = replace(request, grid={}, split=None, settings=settings).command(without=["accept_edits"])
-            yield f"Best on validation for {method} on {backbone}, {protocol}, {dataset}: {', tied with '.join([winner, *tied])}."
+            best = ", tied with ".join([winner, *tied])
+            yield f"Best on validation for {method} on {backbone}, {protocol}, {dataset}: {best}."
             yield f"  To score it on the test set: {command}"

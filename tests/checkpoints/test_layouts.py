@@ -126,7 +126,7 @@ def test_occo_pools_by_the_maximum_alone(tmp_path):
             "CrossPoint segmentation pretraining",
             False,
         ),
-        (lambda state: strl(without(state, *SEGMENTER_LAYERS)), "STRL pretraining", False),
+        (lambda state: strl(without(state, *SEGMENTER_LAYERS)) | {"hparams": {}}, "STRL pretraining", False),
         (lambda state: {"state_dict": without(state, *SEGMENTER_LAYERS)}, ALONE, False),
     ],
 )
@@ -194,7 +194,9 @@ def test_our_own_classifier_is_marked_as_trained_on_labels(tmp_path):
     backbone, _ = tiny("pointnet")
     head = backbone.classification_head(3).state_dict()
     replace(Weights.of(backbone), head=head, provenance=Provenance(labelled=True)).save(tmp_path / "tuned.safetensors")
-    assert "the weights were already trained on labels" in read_checkpoint(tmp_path / "tuned.safetensors").differences()
+    assert "the weights were already trained on labels" in map(
+        str, read_checkpoint(tmp_path / "tuned.safetensors").differences()
+    )
 
 
 def test_half_precision_safetensors_without_batch_counters(tmp_path):

@@ -1,5 +1,6 @@
 """The tables of ablations and grids."""
 
+import math
 import shlex
 from dataclasses import replace
 from statistics import fmean
