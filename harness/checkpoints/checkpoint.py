@@ -119,8 +119,9 @@ def load_backbone(path: str | Path, network: type[nn.Module] | None = None, **se
     checkpoint = read_checkpoint(path, network)
     for repair in checkpoint.repairs():
         warnings.warn(f"{checkpoint.path}: {repair}", stacklevel=2)
-    repeatable = {"random_start": False} if hasattr(checkpoint.found.settings, "random_start") else {}
-    backbone = checkpoint.weights(repeatable | settings).build().eval()
+    weights = checkpoint.weights(settings)
+    repeatable = hasattr(weights.settings, "random_start") and "random_start" not in settings
+    backbone = weights.build(**{"random_start": False} if repeatable else {}).eval()
     backbone.register_forward_pre_hook(
         partial(_as_in_the_probe, backbone.probe_recipe(backbone.settings)), with_kwargs=True
     )

@@ -134,7 +134,9 @@ def afresh() -> Iterator[None]:
 
 
 def once_a_command(key: Hashable, make: Callable[[], T]) -> T:
-    if key not in _remembered or not _depth:
+    if not _depth:
+        return make()
+    if key not in _remembered:
         _remembered[key] = make()
     return _remembered[key]
 

@@ -61,7 +61,7 @@ def test_nan_statistics_are_reset_and_named(tmp_path, state):
         state[f"bn2.{name}"][3] = torch.nan
         state[f"conv2.1.{name}"] = state[f"bn2.{name}"]
     path = saved(tmp_path / "x.pth", state)
-    assert "reset: bn2.running_mean, bn2.running_var" in read_checkpoint(path).differences()[-1]
+    assert "reset: bn2.running_mean, bn2.running_var" in read_checkpoint(path).differences()[-1].text
     with pytest.warns(UserWarning, match="were reset"):
         norm = load_backbone(path).edges[1].first.norm
     assert norm.running_mean.eq(0).all() and norm.running_var.eq(1).all()

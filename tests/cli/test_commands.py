@@ -23,7 +23,7 @@ def test_run_then_report(tmp_path):
         rows = list(csv.DictReader(file))
     assert {(row["method"], row["n"], row["paper_mean"]) for row in rows} == {
         ("point-jem", "1", ""),
-        ("untrained", "1", ""),
+        ("untrained", "3", ""),  # each seed has its own random network
     }
 
 

@@ -54,9 +54,9 @@ def test_settings_data_and_pretraining_seeds_each_make_other_jobs(quick, tiny, r
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"method": "jepa"}, "Unknown method 'jepa'. Choose from: point2vec, point-jem"),
+        ({"method": "jepa"}, "Unknown method 'jepa'. Choose from: asym-dsd, pcp-mae"),
         ({"protocol": "probe"}, "Unknown protocol 'probe'. Choose from: few-shot, few-shot-probe"),
-        ({"backbone": "vit"}, "Unknown backbone 'vit'. Choose from: dgcnn, pointnet, transformer"),
+        ({"backbone": "vit"}, "Unknown backbone 'vit'. Choose from: causal-transformer, dgcnn"),
         ({"dataset": "mn40"}, "Unknown dataset 'mn40'. Choose from: modelnet40"),
         ({"preset": "big"}, "Choose from: demo, small, paper"),
         ({"device": "tpu"}, "Choose from: cpu"),

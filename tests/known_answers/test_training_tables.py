@@ -79,7 +79,7 @@ class DropRates(TorchFunctionMode):
         if function is F.dropout and keywords["training"]:
             kind, rate = "dropout", keywords["p"]
         elif function is F.scaled_dot_product_attention:
-            kind, rate = "attention", keywords.get("dropout_p")
+            kind, rate = "attention", keywords.get("dropout_p", arguments[4] if arguments[4:] else 0)
         elif function.__name__ in ("ge", "__ge__") and isinstance(arguments[1], float):
             kind, rate = "path", arguments[1]
         if rate:

@@ -37,7 +37,7 @@ def test_the_positional_mlp_can_be_held_still(quick, tmp_path, records, trained)
     stored = load_backbone(next((tmp_path / "results/weights").iterdir()))
     torch.manual_seed(0)
     assert stored.position[0].weight.equal(PointTransformer(stored.settings).position[0].weight) != trained
-    assert ("the positional MLP is trained" in records()[0].job.differences) == trained
+    assert ("the positional MLP is trained" in map(str, records()[0].job.differences)) == trained
 
 
 def test_the_teacher_follows_the_student_and_has_no_dropout():
