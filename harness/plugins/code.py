@@ -20,8 +20,9 @@ from harness.plugins.loading import PACKAGE, file_digest, is_own, side_files, so
 
 CONTRACTS = {"Method", "Backbone", "Protocol", "Setup"}
 DESCRIBING = {"defaults", "backbone_changes", "recipe", "departures", "estimate_seconds", "exhibits"}  # their methods
-MESSAGES = re.compile(
-    r"(console\.)?print|warnings\.warn|log(ger|ging)?\.(debug|info|warning)|Difference|(Harness|Diverged|Unsupported)Error|.*left_out\.append"
+MESSAGES = re.compile(  # the calls whose strings are only shown
+    r"(console\.)?print|warnings\.warn|log(ger|ging)?\.(debug|info|warning)"
+    r"|Difference|(Harness|Diverged|Unsupported)Error|.*left_out\.append"
 )
 EXHIBITS, CAPTIONS = {"Cloud", "Clouds", "Heatmap", "Scatter"}, {"title", "x", "y", "unit", "label", "legend"}
 OPENED_BY_LIBRARIES = (".safetensors", ".h5", ".hdf5")  # without Python's `open`, so only their names can be seen
