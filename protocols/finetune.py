@@ -11,6 +11,7 @@ from harness.backbones.weights import Weights
 from harness.contracts.finetuning import Finetuning
 from harness.contracts.protocol import Task, Trial, accuracies, scores
 from harness.data.batches import Batches
+from harness.errors import HarnessError
 from harness.progress import progress
 from harness.runs.records import Outcome
 from harness.training.features import evaluation_batch_size
@@ -96,6 +97,8 @@ class Finetune(Finetuning):
         """Votes with the first seed's model. No choice on the test set enters `last`."""
         model, labels = self._voter(trial), self.dataset.test.labels
         assert labels is not None
+        if not trial.weights.best_epoch:
+            raise HarnessError("Its model was kept from version 0.1.0, without the best epoch. `rm` it and run again.")
         model.head.load_state_dict(trial.weights.head)
         with resumable(trial.resume_file, trial.engine) as resume:
             resume.notes["passes"] = 0
