@@ -54,11 +54,11 @@ class PCPMAE(Method):
     @classmethod
     def defaults(cls, preset: Preset, backbone: str) -> PcpSettings:
         paper = PcpSettings(batch_size=128, lr=5e-4, decay_vectors=False, **timm_schedule(301))
-        short = paper.replace(rotate=False)  # too few steps to learn every heading
+        short = paper.replace(rotate=False, scale=(0.8, 1.2), shift=0)  # too few steps to learn every pose
         return {
             "paper": paper,
             "small": short.replace(epochs=50, batch_size=64, decoder_depth=2, lr=1e-3),
-            "demo": short.replace(epochs=24, batch_size=32, decoder_depth=1, lr=3e-3),
+            "demo": short.replace(epochs=24, batch_size=32, decoder_depth=1, lr=1e-2),
         }[preset]
 
     @classmethod
