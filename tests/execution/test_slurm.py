@@ -145,7 +145,9 @@ def test_code_edited_in_the_queue_fails_its_jobs_and_not_silently(start, slurm, 
     with (tmp_path / "methods/puppet.py").open("a") as source:
         source.write("\nEDITED = True\n")
     subprocess.run(["scontrol", "release", *queue("%F")], check=True)
-    assert "has changed or gone since it was planned" in finish(process, 1) and states(tmp_path) == {"failed": 2}
+    assert "has changed or gone since it was planned" in finish(process, 1)
+    wait_until(lambda: not queue("%i"), 60)  # a job writes its record before it leaves the queue
+    assert states(tmp_path) == {"failed": 2}
 
 
 @pytest.mark.slow
