@@ -75,7 +75,17 @@ def test_every_command_runs(pages):
     assert len(every) > 30
     for command in every:
         if command[0] in ("run", "sweep"):
-            command += ["--preset", "demo", "--seeds", "1", "--device", "cpu", *["--dry-run"] * ("slurm" in command)]
+            command += [
+                "--preset",
+                "demo",
+                "--seeds",
+                "1",
+                "--device",
+                "cpu",
+                "--tag",
+                "final",
+                *["--dry-run"] * ("slurm" in command),
+            ]
         elif command[0] == "bench":
             command += ["--batch", "2", "--steps", "1"]
         elif command[0] == "embed" and "--method" in command:

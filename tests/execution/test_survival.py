@@ -171,7 +171,9 @@ def test_a_dead_processs_lock_holds_no_one_up(start, tmp_path, puppet_serially):
 EAGER_TO_SAVE = """
 import os, time
 from harness.cli import main
+from harness.runs import code_history
 from harness.training import resume
+code_history.keep_code = lambda *_: None  # its many files would draw all the kills
 resume.SECONDS_BETWEEN_SAVES, resume.MOST_SHARE_OF_TIME = 0, 1e9
 sync = os.fsync
 def dawdle(file):
