@@ -93,6 +93,15 @@ def test_a_row_never_joins_the_scores_of_two_backbones(project):
     assert "| A | – | 90.0 |" in written(project, '{ name = "A", method = "two", backbone = "dgcnn" }')
 
 
+def test_a_row_never_joins_the_scores_of_two_pretrainings(project):
+    runs = [
+        record(method="two", dataset=name, settings={"method": {"lr": len(name)}}) for name in ("modelnet40", "scans")
+    ]
+    save(project / "results", runs)
+    with pytest.raises(HarnessError, match="Several runs fit row 'A'"):
+        written(project, '{ name = "A", method = "two" }')
+
+
 def test_it_replaces_its_own_files_and_no_others(project):
     assert "| 1" in written(project, '{ name = "A", values = [1, 2] }')
     assert "| 3" in written(project, '{ name = "A", values = [3, 4] }')
