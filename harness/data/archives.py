@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from harness.data.benchmarks import fewshot
+from harness.data.benchmarks import fewshot, modelnet_c
 from harness.data.benchmarks.search import LAYOUTS, MAX_DEPTH
 from harness.data.places import entries
 from harness.errors import HarnessError
@@ -81,6 +81,8 @@ def _datasets_in(folder: Path, depth: int = 0) -> Iterator[tuple[Path, str]]:
         yield folder, layout.usual_folder
     elif fewshot.holds_folds(folder):
         yield folder, fewshot.FOLDER_NAME
+    elif modelnet_c.holds_corruptions(folder):
+        yield folder, modelnet_c.FOLDER_NAME
     elif depth < MAX_DEPTH:
         for entry in entries(folder):
             if entry.is_dir(follow_symlinks=False):

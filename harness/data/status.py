@@ -1,33 +1,43 @@
 """What a data folder holds, what it lacks, and the next step for each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from harness.data.benchmarks import fewshot
+from harness.data.benchmarks import fewshot, modelnet_c
 from harness.data.benchmarks.search import Copy, find_copies, find_folds
 from harness.data.catalog import BENCHMARKS
 from harness.data.dataset import Dataset
 from harness.errors import HarnessError
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(NamedTuple):
     name: str
     state: str  # present, missing or unusable
     details: tuple[str, ...]
 
 
 def survey(folder: Path | None, read: bool = False) -> Iterator[Status]:
-    """With `read`, every file is converted and checked, as a run would do first."""
+    """The status of each benchmark. With `read`, every file is converted and checked, as a run would do first."""
     copies = find_copies(folder) if folder else {}
     for name, benchmark in BENCHMARKS.items():
-        yield (
-            _of_copy(copies[name], read) if name in copies else Status(name, "missing", (benchmark.how_to_get(folder),))
-        )
-    yield _of_folds(find_folds(folder) if folder else None, read)
+        if name in copies:
+            yield _benchmark_status(copies[name], read)
+        else:
+            yield Status(name, "missing", (benchmark.how_to_get(folder),))
+    for name, check, stand_in, how_to_get in (
+        ("few-shot folds", _checked_folds, "seeded folds are drawn", fewshot.HOW_TO_GET),
+        ("ModelNet-C", _checked_corruptions, "corruptions are generated", modelnet_c.HOW_TO_GET),
+    ):
+        try:
+            if folder and (place := check(folder, read)):
+                yield Status(name, "present", (f"in {place}",))
+            else:
+                yield Status(name, "missing", (f"Optional: without these files, {stand_in}.", how_to_get))
+        except HarnessError as error:
+            yield Status(name, "unusable", tuple(str(error).splitlines()))
 
 
 def describe(dataset: Dataset) -> tuple[str, ...]:
@@ -49,7 +59,7 @@ def describe(dataset: Dataset) -> tuple[str, ...]:
     return (*lines, *map(str, dataset.differences), *repeats)
 
 
-def _of_copy(copy: Copy, read: bool) -> Status:
+def _benchmark_status(copy: Copy, read: bool) -> Status:
     name, place = copy.layout.benchmark, f"{copy.layout.title}, in {copy.folder}"
     try:
         copy.layout.files(copy.folder)  # fails where a list of the shapes is missing
@@ -58,15 +68,17 @@ def _of_copy(copy: Copy, read: bool) -> Status:
         return Status(name, "unusable", (place, *str(error).splitlines()))
 
 
-def _of_folds(folder: Path | None, read: bool) -> Status:
-    name = "few-shot folds"
-    if folder is None:
-        return Status(name, "missing", ("Optional: without them, seeded folds are drawn.", fewshot.HOW_TO_GET))
-    try:
+def _checked_folds(root: Path, read: bool) -> Path | None:
+    if folder := find_folds(root):
         for way, shot in fewshot.SETTINGS:
             fewshot.check_complete(folder, way, shot)
             for fold in range(fewshot.FOLDS if read else 0):
                 fewshot.load_fold(folder, way, shot, fold)
-    except HarnessError as error:
-        return Status(name, "unusable", tuple(str(error).splitlines()))
-    return Status(name, "present", (f"in {folder}",))
+    return folder
+
+
+def _checked_corruptions(root: Path, read: bool) -> Path | None:
+    files = modelnet_c.official_files(root)
+    for file in files if read else ():
+        modelnet_c.read_file(file)
+    return files[0].parent if files else None

@@ -10,6 +10,7 @@ import trimesh
 from pypcd4 import Encoding, PointCloud
 
 from harness.data.benchmarks.modelnet import CLASSES
+from harness.data.benchmarks.modelnet_c import NAMES
 
 POINT_ENDINGS = (".npy", ".npz", ".txt", ".xyz", ".pts", ".csv", ".ply", ".pcd")
 MESH_ENDINGS = (".off", ".obj", ".stl", ".ply")
@@ -31,6 +32,13 @@ def unit_sphere(points):
 
 def in_order(points):
     return points[np.argsort(points[:, 0])]
+
+
+def modelnet_c(folder):
+    for index, name in enumerate(NAMES):
+        with h5py.File(new(folder / f"{name}.h5"), "w") as file:
+            file["data"], file["label"] = np.random.default_rng(index).random((7, 20 + index, 3)), np.zeros((7, 1))
+    return folder
 
 
 def new(path):

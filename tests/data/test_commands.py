@@ -13,6 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from harness.cli.data import app
+from harness.data.benchmarks import modelnet_c
 from harness.data.catalog import data_folder, load_dataset, published_folds
 from harness.data.downloads import DOWNLOADS
 from harness.errors import HarnessError
@@ -140,6 +141,25 @@ def test_import_takes_every_layout(tmp_path, layout, kind):
 def test_import_takes_the_few_shot_folds(tmp_path):
     run("import", packed(tmp_path, "drive-download", builders.folds), "--data", tmp_path / "data")
     assert len(published_folds(tmp_path / "data", 5, 10, 0).train) == 50
+
+
+@pytest.mark.parametrize("inside", [".", "modelnet_c", "pointcloud_c/modelnet_c"])
+def test_import_takes_modelnet_c(tmp_path, inside):
+    archive = packed(tmp_path, "download", builders.modelnet_c, inside)
+    assert "ModelNet-C: present" in run("import", archive, "--data", tmp_path / "data").output
+    files = modelnet_c.official_files(tmp_path / "data")
+    assert [modelnet_c.read_file(file).points.shape[1] for file in files] == list(range(20, 56))
+
+
+def test_status_follows_a_folder_of_modelnet_c(tmp_path):
+    assert "ModelNet-C: missing\n    Optional" in run("--data", tmp_path).output
+    folder = builders.modelnet_c(tmp_path / "modelnet_c")
+    assert f"ModelNet-C: present\n    in {folder}" in run("--data", tmp_path, "--check").output
+    (folder / "scale_3.h5").write_text("damaged")
+    result = run("--data", tmp_path, "--check")
+    assert result.exit_code == 1 and "scale_3.h5 is damaged" in result.output
+    (folder / "scale_3.h5").unlink()
+    assert "ModelNet-C: unusable" in run("--data", tmp_path).output
 
 
 @pytest.mark.parametrize("kind", ["zip", "gztar"])

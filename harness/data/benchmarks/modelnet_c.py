@@ -9,20 +9,29 @@ from harness.data.benchmarks.search import candidate_folders
 from harness.data.corruptions import CORRUPTIONS, STRENGTHS
 from harness.data.dataset import Split
 from harness.errors import HarnessError
+from harness.words import name_a_few
 
 NAMES = ("clean", *(f"{name}_{strength - 1}" for name in CORRUPTIONS for strength in STRENGTHS))
+FOLDER_NAME = "modelnet_c"
+HOW_TO_GET = (
+    "Download modelnet_c.zip, which is for non-commercial use only, from "
+    "https://drive.google.com/uc?id=1KE6MmXMtfu_mgxg4qLPdEwVD5As8B0rm, then run `python -m harness data import` on it."
+)
 ADVICE = "Get modelnet_c.zip again, or move its folder away to use generated corruptions."
 
 
+def holds_corruptions(folder: Path) -> bool:
+    return any((folder / f"{name}.h5").is_file() for name in NAMES[1:])
+
+
 def official_files(root: Path | None) -> list[Path]:
-    """In the order of `NAMES`. Empty where the data folder has none of them."""
-    for folder in candidate_folders(root) if root else ():
-        files = [folder / f"{name}.h5" for name in NAMES]
-        if any(file.is_file() for file in files[1:]):
-            if absent := [file.name for file in files if not file.is_file()]:
-                raise HarnessError(f"ModelNet-C is incomplete: {folder} lacks {', '.join(absent)}. {ADVICE}")
-            return files
-    return []
+    """The files in a data folder, in the order of `NAMES`. Empty where it has none of them."""
+    if not (root and (folder := next(filter(holds_corruptions, candidate_folders(root)), None))):
+        return []
+    files = [folder / f"{name}.h5" for name in NAMES]
+    if absent := [file.name for file in files if not file.is_file()]:
+        raise HarnessError(f"ModelNet-C is incomplete: {folder} lacks {name_a_few(absent)}. {ADVICE}")
+    return files
 
 
 def read_file(path: Path) -> Split:
