@@ -52,5 +52,6 @@ def render_csv(table: "pd.DataFrame") -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     frame = table.copy()
     for name in frame.select_dtypes(exclude=["number", "boolean", "bool"]):
-        frame[name] = frame[name].map({text: re.sub(r"^(?=\s*[=+\-@]|[\t\r])", "'", text) for text in set(frame[name])})
+        texts = frame[name].unique()
+        frame[name] = frame[name].map({text: re.sub(r"^(?=\s*[=+\-@]|[\t\r])", "'", text) for text in texts})
     return frame.to_csv(index=False, lineterminator="\r\n")

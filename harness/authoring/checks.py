@@ -26,6 +26,7 @@ from harness.training.loop import Trainer
 from harness.training.method import Method
 from harness.training.pretraining import Pretraining
 from harness.training.resume import ResumePoint
+from harness.words import name_a_few
 
 GPU_TOLERANCE = 1e-2  # relative
 STEPS_TO_SHOW_COLLAPSE = 250
@@ -103,9 +104,8 @@ class Checks:
         gradients = {name: parameter.grad for name, parameter in method.backbone.named_parameters()}
         missed = [name for name, gradient in gradients.items() if gradient is None]
         if missed or not any(gradient is not None and gradient.any() for gradient in gradients.values()):
-            names = missed or list(gradients)
             raise HarnessError(
-                f"No gradient reaches {', '.join(names[:4])}{' and others' if names[4:] else ''}, so they would be "
+                f"No gradient reaches {name_a_few(missed or gradients, 4)}, so they would be "
                 "scored untrained. Use all of `self.backbone` in `forward`, and look for a `detach` or `no_grad`."
             )
         return f"all {len(gradients)} of the backbone's tensors get one"

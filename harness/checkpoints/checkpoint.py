@@ -16,10 +16,11 @@ from harness.backbones.recipes import View
 from harness.backbones.weights import Weights, is_weights_file
 from harness.checkpoints.conversion import checked, shapes_of, translated
 from harness.checkpoints.layouts import recognise
-from harness.checkpoints.reading import RefusedError, check_file, is_safetensors, read_foreign, some
+from harness.checkpoints.reading import RefusedError, check_file, is_safetensors, read_foreign
 from harness.differences import Difference
 from harness.errors import HarnessError
 from harness.settings import assignments
+from harness.words import name_a_few
 
 OWN_LAYOUT = "pointssl-bench"
 
@@ -59,10 +60,12 @@ class Checkpoint:
             f"  {self.found.backbone.name}: {values}",
             "  To change a setting that the weights do not fix: --set backbone.KEY=VALUE",
         ]
-        return [*lines, f"  Left out, as no part of the backbone: {some(self.left_out)}"] if self.left_out else lines
+        return (
+            [*lines, f"  Left out, as no part of the backbone: {name_a_few(self.left_out)}"] if self.left_out else lines
+        )
 
     def repairs(self) -> list[str]:
-        return [f"BatchNorm statistics with NaN were reset: {some(self.reset)}"] if self.reset else []
+        return [f"BatchNorm statistics with NaN were reset: {name_a_few(self.reset)}"] if self.reset else []
 
     def differences(self) -> list[Difference]:
         made, found = self.found.provenance, [Difference("imported", self.layout, f"imported weights ({self.layout})")]

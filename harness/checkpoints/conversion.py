@@ -11,8 +11,9 @@ from torch import Tensor
 from harness.backbones.base import Backbone, BackboneSettings
 from harness.backbones.weights import Provenance, Weights
 from harness.checkpoints.layouts import STORED_SETTINGS, UNSUPPORTED_SETTINGS, Translation
-from harness.checkpoints.reading import MOST_GIGABYTES, RefusedError, some
+from harness.checkpoints.reading import MOST_GIGABYTES, RefusedError
 from harness.plugins.discovery import find
+from harness.words import name_a_few
 
 # BatchNorm's count of batches changes no result, and old files lack it.
 COUNTER = "num_batches_tracked"
@@ -25,7 +26,7 @@ def _last_name(key: str) -> str:
 
 
 def _refuse_any(faults: Mapping[str, list[str]]) -> None:
-    if found := [f"{fault}: {some(keys)}" for fault, keys in faults.items() if keys]:
+    if found := [f"{fault}: {name_a_few(keys)}" for fault, keys in faults.items() if keys]:
         raise RefusedError(f"does not hold the backbone that its keys suggest. {'. '.join(found)}")
 
 
@@ -113,6 +114,6 @@ def checked(weights: Weights, their_key: Callable[[str], str]) -> tuple[Weights,
     reset = [key for key, tensor in state.items() if _last_name(key) in INITIAL_STATISTICS and tensor.isnan().any()]
     state |= {key: torch.full_like(state[key], INITIAL_STATISTICS[_last_name(key)]) for key in reset}
     if diverged := [their_key(key) for key, tensor in state.items() if not tensor.isfinite().all()]:
-        raise RefusedError(f"holds NaN or infinite values, so try an earlier epoch's file: {some(diverged)}")
+        raise RefusedError(f"holds NaN or infinite values, so try an earlier epoch's file: {name_a_few(diverged)}")
     # Tensors of one file may share storage, which safetensors will not write.
     return replace(weights, state={key: each.clone() for key, each in state.items()}), list(map(their_key, reset))

@@ -11,7 +11,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from harness.checkpoints.reading import RefusedError, some
+from harness.checkpoints.reading import RefusedError
+from harness.words import name_a_few
 
 BLOCK_NUMBER = "#"
 
@@ -122,4 +123,4 @@ def recognise(shapes: Mapping[str, Sequence[int]]) -> Translation:
                 if network.refusal:
                     raise RefusedError(network.refusal)
                 return Translation(layout, network, prefix)
-    raise RefusedError(f"is in none of the layouts that docs/checkpoints.md lists. Its keys are {some(keys)}")
+    raise RefusedError(f"is in none of the layouts that docs/checkpoints.md lists. Its keys are {name_a_few(keys)}")

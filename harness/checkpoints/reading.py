@@ -7,8 +7,7 @@ scripts keep their options in. Here every name in a pickle gives an inert stand-
 import pickle
 import re
 import zipfile
-from collections.abc import Callable, Collection
-from itertools import islice
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -17,9 +16,9 @@ import torch
 from torch import Tensor
 
 from harness.errors import HarnessError
+from harness.words import name_a_few
 
 MOST_GIGABYTES = 8
-MOST_KEYS_NAMED = 8
 CONTAINERS = ("state_dict", "base_model", "model_state_dict", "model")
 SETTINGS_CONTAINERS = ("args", "config", "hparams", "hyper_parameters")
 WRAPPERS = re.compile(r"^module\.|(?<![^.])_orig_mod\.")  # of parallel training, and of torch.compile
@@ -48,15 +47,9 @@ class RefusedError(HarnessError):
     """Why a checkpoint is not loaded: the rest of a sentence that starts with the file's name."""
 
 
-def some(keys: Collection[str]) -> str:
-    """The first few, on one line. They come from a file, so control characters are escaped."""
-    shown = ", ".join(repr(key[:120])[1:-1] for key in islice(keys, MOST_KEYS_NAMED))
-    return shown if len(keys) <= MOST_KEYS_NAMED else f"{shown} and {len(keys) - MOST_KEYS_NAMED:,} more"
-
-
 def _object_refused(name: str) -> RefusedError:
     return RefusedError(
-        f"holds a Python object ({some([name])}), and loading one could run code. "
+        f"holds a Python object ({name_a_few([name])}), and loading one could run code. "
         "If you trust the file, open it where it was made and save only its state_dict with torch.save"
     )
 
@@ -158,7 +151,7 @@ def _tensors_and_settings(file: IO[bytes]) -> tuple[dict[str, Tensor], dict[str,
         raise _object_refused(state.pickled)
     views = {str(key): value for key, value in state.items() if isinstance(value, _View)}
     if not views:
-        entries = some([str(key) for key in contents]) or "none"
+        entries = name_a_few(map(str, contents)) or "none"
         raise RefusedError(f"has no tensors at its top or under {', '.join(CONTAINERS)}. Its entries: {entries}")
     storages = {
         (key, kind): torch.frombuffer(bytearray(content), dtype=kind) if (content := read(key)) else torch.empty(0)

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.data.shapes import Problem, some
+from harness.data.shapes import Problem
 from harness.data.splitting import SEEDED_SPLIT, held_out
 from harness.differences import Difference
+from harness.words import name_a_few
 
 SPLIT_WORD = re.compile(r"(?P<test>test(ing)?)|(?P<val>val(id(ation)?)?)|(?P<train>train(ing)?)")
 FILLER = re.compile(r"(data|set|split|file|list|id|point|cloud|shape|scan|meshe?|sample|s|[\W\d_])*")
@@ -34,7 +35,7 @@ class Arrangement:
 
     def leave_out(self, kind: str, reason: str, files: list[str]) -> None:
         if files:
-            self.differences.append(Difference("skipped", kind, f"{reason} were left out ({some(files)})"))
+            self.differences.append(Difference("skipped", kind, f"{reason} were left out ({name_a_few(files, 3)})"))
 
 
 def split_named(name: str, others: set[str]) -> str | None:
@@ -144,7 +145,10 @@ def _by_lists(places: dict[str, Place], lists: dict[Path, str], found: Arrangeme
             files = named(labelled[1] if labelled else line, split)
             if len({file.rpartition(".")[0] for file in files}) != 1 and not line.startswith("#"):
                 found.problems.append(
-                    Problem(f"{line} in {path.name}", f"could be any of {some(files)}" if files else "names no file")
+                    Problem(
+                        f"{line} in {path.name}",
+                        f"could be any of {name_a_few(files, 3)}" if files else "names no file",
+                    )
                 )
             for file in files:
                 folders = (labelled[2],) if labelled and not has_class_folders else places[file].folders

@@ -22,10 +22,10 @@ from harness.data.shapes import (
     check_up_axis,
     prepared,
     refuse,
-    some,
     untrained_class,
 )
 from harness.errors import HarnessError
+from harness.words import name_a_few
 
 NO_CLOUD = re.compile(  # notes, pictures, programs and settings
     r"(?i)(^|/)(readme|licen[cs]e|notes?|changelog)(\b[^/]*\.txt)?$"
@@ -129,5 +129,5 @@ def _read_folder(folder: Path, files: list[str], up_axis: str | None, columns: s
         tuple(found.differences),
         shapes("val"),
         up_axis or "y",
-        (f"left out, as tables beside the folders: {some(found.tables)}",) if found.tables else (),
+        (f"left out, as tables beside the folders: {name_a_few(found.tables)}",) if found.tables else (),
     )

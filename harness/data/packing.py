@@ -11,10 +11,11 @@ import numpy as np
 
 from harness.data.dataset import UNLABELLED, Dataset, Split
 from harness.data.overlap import shared_shapes, without
-from harness.data.shapes import Contents, Problem, Shape, printable, refuse, some
+from harness.data.shapes import Contents, Problem, Shape, printable, refuse
 from harness.differences import Difference
 from harness.errors import HarnessError
 from harness.progress import progress
+from harness.words import name_a_few
 
 MAX_PADDING = 4  # stored points over real points; beyond it, the largest clouds are cut instead
 SHAPES_PER_PROGRESS_STEP = 16
@@ -170,7 +171,7 @@ def pack(contents: Contents, folder: Path, source: str) -> None:
     untested = [class_names[label] for label in sorted(set(train.labels) - set(test.labels))]
     if contents.up_axis and untested:
         differences += (
-            Difference("classes", "untested", f"classes with no test shape are not scored ({some(untested)})"),
+            Difference("classes", "untested", f"classes with no test shape are not scored ({name_a_few(untested, 3)})"),
         )
     counts = (train.readings + test.readings + val.readings).most_common(10 if contents.up_axis else 0)
     readings = [f"{count:,} of the shapes: {reading}" for reading, count in counts]

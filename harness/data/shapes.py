@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -77,10 +77,6 @@ def printable(text: str) -> str:
         if text.isprintable()
         else re.sub(r"[\0-\x1f\x7f]", "?", os.fsencode(text).decode(errors="backslashreplace"))
     )
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names) if len(names) <= 3 else f"{len(names):,}, such as {', '.join(names[:3])}"
 
 
 def refuse(source: str, problems: Iterable[Problem]) -> HarnessError:

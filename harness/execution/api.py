@@ -127,7 +127,7 @@ def _note_command(plan: Plan, accepted: dict[str, Record]) -> None:
             write_if_changed(path.with_suffix(".toml"), config.encode())
             console.print(f"To repeat this command: --config {path.with_suffix('.toml')}")
         edits.accept(plan, accepted)
-        edits.refresh(plan)
+        edits.refresh(plan, accepted)
     except OSError as error:
         if plan.pending:  # now, and not after hours of work
             raise HarnessError(f"Cannot write results to {request.results}: {error.strerror}.") from error

@@ -15,8 +15,7 @@ from harness.errors import HarnessError, unknown
 from harness.execution.request import Source
 from harness.plugins.loading import once_a_command
 from harness.runs.job import Inputs
-
-MOST_NAMED = 3
+from harness.words import name_a_few
 
 
 def is_demo(source: Source) -> bool:
@@ -64,6 +63,17 @@ def how_read(dataset: Dataset) -> list[str]:
     return [f"Reading {dataset.name} with {dataset.up_axis} up. If that is wrong, so are the results: set --up-axis."]
 
 
+def not_pretrained_on(dataset: Dataset) -> list[str]:
+    """A line on the shapes of a user's pretraining set that are kept for scoring, if there are any."""
+    kept = len(dataset.test) + len(dataset.validation or ())
+    if dataset.benchmark or not kept:
+        return []
+    return [
+        f"Pretraining on {len(dataset.train):,} shapes of {dataset.name}, and not on its {kept:,} test or validation "
+        "shapes. To pretrain on all of them, give a --pretrain-data without classes or splits, and score on other data."
+    ]
+
+
 def overlap(pretraining: Dataset, scored: Dataset, allowed: bool) -> list[Difference]:
     """Refuses to score shapes that were pretrained on. Official benchmarks stay as the papers used them."""
     if pretraining.benchmark and scored.benchmark:
@@ -73,9 +83,9 @@ def overlap(pretraining: Dataset, scored: Dataset, allowed: bool) -> list[Differ
     fact = f"{len(leaked):,} of the {len(scored.test):,} scored shapes of {scored.name}"
     if allowed:
         return [Difference("overlap", str(len(leaked)), f"pretrained on {fact}")]
-    names = (f"row {row}" if scored.test.names is None else str(scored.test.names[row]) for row in leaked[:MOST_NAMED])
+    names = (f"row {row}" if scored.test.names is None else str(scored.test.names[row]) for row in leaked)
     raise HarnessError(
-        f"The pretraining set {pretraining.name} holds {fact}, such as {', '.join(names)}. "
+        f"The pretraining set {pretraining.name} holds {fact}, such as {name_a_few(names, 3)}. "
         "That would flatter the scores. Pretrain on the training shapes alone, "
         "or pass --allow-overlap, which the report then shows."
     )

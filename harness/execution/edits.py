@@ -18,7 +18,7 @@ def predecessors(plan: Plan) -> dict[str, list[Record]]:
     """For each unfinished job, the finished ones that other code or defaults gave for its question, newest first."""
     jobs = [job for job in plan.pending_jobs() if not plan.store.finished(job.id)]
     earlier = defaultdict(list)
-    for record in sorted(plan.store.records() if jobs else (), key=lambda record: -record.job.requested):
+    for record in sorted(plan.stored if jobs else (), key=lambda record: -record.job.requested):
         if not record.error and record.job.id not in plan.jobs:
             earlier[record.job.question, record.job.pretrain_seed, record.job.seed].append(record)
     return {job.id: found for job in jobs if (found := earlier.get((job.question, job.pretrain_seed, job.seed)))}
@@ -98,7 +98,7 @@ def cost_of_edits(plan: Plan, earlier: dict[str, list[Record]]) -> list[str]:
     advice = "" if plan.request.accept_edits else " If the edit changes no result, stop and add --accept-edits."
     if not lines:
         return []
-    stored = [record.job for record in plan.store.records() if record.scores]
+    stored = [record.job for record in plan.stored if record.scores]
     outdated = superseded([*stored, *plan.jobs.values()]) - superseded(stored)
     asked = {job.question for job in plan.jobs.values()}
     lines.append(f"They run again, and their old records stay.{advice}")
@@ -107,9 +107,9 @@ def cost_of_edits(plan: Plan, earlier: dict[str, list[Record]]) -> list[str]:
     return lines
 
 
-def refresh(plan: Plan) -> None:
+def refresh(plan: Plan, accepted: dict[str, Record]) -> None:
     """Brings finished records up to date with this command: their sweeps and tags, and that their code is current."""
-    records = {record.job.id: record for record in plan.store.records()}
+    records = {record.job.id: record for record in plan.stored} | accepted
     outdated = superseded(record.job for record in records.values())
     for record in (records[job_id] for job_id in plan.jobs if job_id in records and job_id not in plan.pending):
         old, new = record.job, plan.jobs[record.job.id]

@@ -10,13 +10,14 @@ from harness.execution.request import Request
 from harness.execution.running import named_files
 from harness.plugins.code import Code
 from harness.runs.job import Job
+from harness.runs.records import Record
 from harness.runs.store import Stamp, Store
 from harness.settings import Preset
 
 
 @dataclass
 class Plan:
-    """The cached properties are for a finished plan."""
+    """All that a command is to do. Read the cached properties only once planning is over."""
 
     request: Request
     preset: Preset
@@ -35,11 +36,14 @@ class Plan:
         code = code_behind(job)
         self.code |= {each.digest: each for each in code.values()}
         settings = job.settings | ({"files": files} if (files := named_files(job)) else {})
-        code_digests, differences = (
-            {part: each.digest for part, each in code.items()},
-            list(dict.fromkeys(job.differences)),
-        )
-        return job.replace(code=code_digests, settings=settings, differences=differences).identified(parent)
+        digests = {part: each.digest for part, each in code.items()}
+        differences = list(dict.fromkeys(job.differences))
+        return job.replace(code=digests, settings=settings, differences=differences).identified(parent)
+
+    @cached_property
+    def stored(self) -> list[Record]:
+        """The results folder's records, as they were before this command wrote any."""
+        return self.store.records()
 
     @cached_property
     def timed(self) -> frozenset[str]:

@@ -91,6 +91,8 @@ class Starts:
         shapes = datasets.pretraining_set(job.inputs)
         if (count := len(shapes.train)) < 2:
             raise HarnessError(f"Pretraining needs two or more training shapes, and {shapes.name} has {count}.")
+        if method.pretrained:
+            self.plan.notes |= dict.fromkeys(datasets.not_pretrained_on(shapes))
         settings, changes = pairing.settings(preset, self.overrides, count)
         plain, network_changes = pairing.network(preset, self.overrides)
         network = plain.for_segmentation() if per_point and not isinstance(copied, Job) else plain

@@ -13,7 +13,7 @@ from harness.plugins.loading import PACKAGE, is_own, once_a_command, source
 # These change no result: they report, store, plan, or read data whose content is fingerprinted.
 NOT_COMPUTING = {
     "harness": {"authoring", "checkpoints", "cli", "execution", "plugins", "report", "runs"}
-    | {"differences", "errors", "exhibits", "files", "progress"},
+    | {"differences", "errors", "exhibits", "files", "progress", "words"},
     "harness.training": {"memory", "monitor", "signals", "sizes", "tensorboard", "tsne"},
     "harness.data": {"benchmarks", "catalog", "demo", "formats", "in_memory", "overlap", "own"},
 }

@@ -11,7 +11,7 @@ from harness.differences import Difference
 from harness.plugins.published import Published
 from harness.report.loading import published
 from harness.report.variants import Label, sizes, variant_labels
-from harness.report.words import counted, grouped, listed, unique
+from harness.report.words import counted, grouped, joined, unique
 from harness.runs.job import CHECKPOINT, Job, digest
 from harness.runs.records import Record, Score
 
@@ -99,7 +99,7 @@ class Group:
 
     def name(self, stated: Collection[str] = ()) -> str:
         """The method, and what tells this run of it from others but for what is `stated` in a heading."""
-        variant = listed(*(part for part in self.variant if part not in stated))
+        variant = joined(*(part for part in self.variant if part not in stated))
         return f"{self.job.method} ({variant})" if variant else self.job.method
 
     @cached_property

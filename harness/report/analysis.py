@@ -7,7 +7,8 @@ from harness.report.aggregates import VOTING, Aggregate, Group, aggregates_of
 from harness.report.comparisons import blocks, sweeps
 from harness.report.tables.scores import gap_text
 from harness.report.verdicts import ABOVE, BELOW, VERDICTS, Check, check_ablation, check_all
-from harness.report.words import counted, grouped, listed, some_of, unique
+from harness.report.words import counted, grouped, joined, unique
+from harness.words import name_a_few
 
 MOST_NAMED = 3  # scores or reasons in one finding
 
@@ -35,11 +36,11 @@ class Analysis:
 def _verdicts(checks: dict[Aggregate, Check]) -> Iterator[str]:
     for verdict in VERDICTS:
         if scores := [each for each, check in checks.items() if check.verdict == verdict]:
-            names = [f"{listed(each.group.job.protocol, *each.column)} ({gap_text(checks[each])})" for each in scores]
-            yield f"{len(scores)} {verdict}" + f": {some_of(names, '; ', MOST_NAMED)}" * (verdict in (ABOVE, BELOW))
+            names = [f"{joined(each.group.job.protocol, *each.column)} ({gap_text(checks[each])})" for each in scores]
+            yield f"{len(scores)} {verdict}" + f": {name_a_few(names, MOST_NAMED, '; ')}" * (verdict in (ABOVE, BELOW))
     if obstacles := [check.obstacles for check in checks.values() if not check.verdict]:
         reasons = [reason for reason, _ in Counter(reason for own in obstacles for reason in own).most_common()]
-        yield f"{len(obstacles)} without a verdict: {some_of(reasons, '; ', MOST_NAMED)}"
+        yield f"{len(obstacles)} without a verdict: {name_a_few(reasons, MOST_NAMED, '; ')}"
 
 
 def reproductions(analysis: Analysis) -> Findings:
@@ -54,7 +55,7 @@ def reproductions(analysis: Analysis) -> Findings:
     for each in (each for each in subjects if each in analysis.checks):
         by_subject[subjects[each]][each] = analysis.checks[each]
     for sweep, checks in analysis.ablation_checks.items():
-        context = listed(*sweep.context(sweep.first))
+        context = joined(*sweep.context(sweep.first))
         for each in (each for each in checks if each not in subjects):
             subjects[each] = f"Ablation {sweep.name}" + f" ({context})" * bool(context)
             by_subject[subjects[each]][each] = checks[each]
@@ -66,7 +67,7 @@ def contests(analysis: Analysis) -> Findings:
     results: dict[tuple[str, ...], list[tuple[int, str]]] = defaultdict(list)
     controls = set()
     for block, ranking in (pair for own in analysis.rankings.values() for pair in own):
-        label = listed(ranking.job.backbone, ranking.job.pretrain_data, *block[2:])
+        label = joined(ranking.job.backbone, ranking.job.pretrain_data, *block[2:])
         controls |= {each.group.name(block) for each in ranking.entries if each.group.job.control}
         for (better, worse), test in ranking.comparisons.items():
             is_fair = ranking.is_gain(better, worse) or not (better.group.job.control or worse.group.job.control)
@@ -80,6 +81,6 @@ def contests(analysis: Analysis) -> Findings:
         if (one not in controls, sum(sides), other) > (other not in controls, -sum(sides), one):  # the leader first
             words = {1: "ahead", -1: "behind", 0: "undecided"}
             first, *rest = (f"{word} in {sides.count(side)}" for side, word in words.items() if side in sides)
-            tally = listed(f"{first} of {counted(len(own), 'results')}", *rest)
+            tally = joined(f"{first} of {counted(len(own), 'results')}", *rest)
             findings.append((f"{one} vs {other} ({label})", f"{tally}, comparing {' and '.join(unique(claims))}"))
     return findings

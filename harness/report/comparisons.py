@@ -8,7 +8,7 @@ from typing import Any
 from harness.plugins.published import Ablation
 from harness.report.aggregates import Aggregate, Group
 from harness.report.statistics import Ranking, rank
-from harness.report.variants import SUPERSEDED, Facets, Label, Labeller, assignments, sizes, versions
+from harness.report.variants import SUPERSEDED, Facets, Label, Labeller, setting_labels, sizes, versions
 from harness.report.words import grouped, unique
 from harness.runs.job import CHECKPOINT, Job, digest
 
@@ -54,7 +54,7 @@ def _rankings(entries: Sequence[Aggregate]) -> list[Ranking]:
 
 
 def _chosen_recipe(job: Job) -> Facets:
-    changes = assignments({key: value for key, value in job.overrides.items() if key.startswith(f"{job.protocol}.")})
+    changes = setting_labels({key: value for key, value in job.overrides.items() if key.startswith(f"{job.protocol}.")})
     return changes | ({"recipe": f"recipe of {job.method}"} if "recipe" in job.overrides else {})
 
 
@@ -72,10 +72,10 @@ def blocks(groups: Sequence[Group]) -> list[tuple[Label, Ranking]]:
     for heading, family in grouped((each for own in alike.values() for each in _rankings(own)), _heading).items():
         labeller = Labeller({ranking: [ranking.entries[0].column] for ranking in family})
         labeller.separate(lambda ranking: _chosen_recipe(ranking.job), everyone=True)
-        labeller.separate(lambda ranking: assignments(sizes(ranking.job), "backbone."), everyone=True)
+        labeller.separate(lambda ranking: setting_labels(sizes(ranking.job), "backbone."), everyone=True)
         labeller.separate(lambda ranking: shared_versions(ranking.job) | {"scored data": ""}, everyone=True)
         labeller.separate(lambda ranking: shared_versions(ranking.job))
-        labeller.separate(lambda r: assignments(r.job.settings.get("protocol", {}), f"{r.job.protocol}."))
+        labeller.separate(lambda r: setting_labels(r.job.settings.get("protocol", {}), f"{r.job.protocol}."))
         found += [(heading + rest, ranking) for ranking, rest in labeller.labels.items()]
     return sorted(found, key=lambda pair: pair[0])
 
@@ -93,7 +93,7 @@ class Sweep:
         self.first = next(iter(self.rows))
         self.plain = {group for group in self.rows if not self.changes(group)}
         # An ablation may give all its rows one change. Its default row has no other.
-        rows = [set(assignments(row.settings).items()) for row in self.ablation.rows] if self.ablation else [set()]
+        rows = [set(setting_labels(row.settings).items()) for row in self.ablation.rows] if self.ablation else [set()]
         varied = set(self.keys) - {key for key, _ in set.intersection(*rows) if len(rows) > 1}
         self.defaults = {group for group in self.rows if varied.isdisjoint(group.job.overrides)}
         setting = self.ablation and self.ablation.setting
@@ -105,7 +105,7 @@ class Sweep:
             self.rankings |= dict.fromkeys(entries, rank(entries, baselines))
 
     def changes(self, group: Group) -> list[str]:
-        return [text for key, text in assignments(group.job.overrides).items() if key in self.keys]
+        return [text for key, text in setting_labels(group.job.overrides).items() if key in self.keys]
 
     def context(self, group: Group) -> Label:
         """What tells a row's conditions from those of the method's other runs."""

@@ -18,7 +18,8 @@ from harness.report.tables.printed import printed_tables
 from harness.report.tables.summary import summary_tables
 from harness.report.tables.sweeps import sweep_table
 from harness.report.variants import method_colours
-from harness.report.words import counted, grouped, listed, unique
+from harness.report.words import counted, grouped, joined, unique
+from harness.words import split_names
 
 if TYPE_CHECKING:
     from harness.report.figures import Drawn
@@ -99,10 +100,10 @@ class Results:
         """Jobs that failed alike share an entry."""
         alike = defaultdict(set)
         for job, error in ((record.job, record.error) for record in self.loaded.records if record.error):
-            names = listed(job.method, job.backbone, job.preset, job.stage, job.dataset, job.setting)
+            names = joined(job.method, job.backbone, job.preset, job.stage, job.dataset, job.setting)
             alike[names, error.strip()].add(job.seed)
         return [
-            f"{names}, seed{'s' * (len(seeds) > 1)} {listed(*map(str, sorted(seeds)))}: {error}"
+            f"{names}, seed{'s' * (len(seeds) > 1)} {joined(*map(str, sorted(seeds)))}: {error}"
             for (names, error), seeds in sorted(alike.items())
         ]
 
@@ -146,10 +147,6 @@ class Report:
             raise HarnessError(self.no_scores)
 
 
-def _names(names: Names) -> list[str]:
-    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
-
-
 def read_report(results: Folders, all: bool = False, method: Names = (), tag: Names = ()) -> Report:
     folders = [Path(each).expanduser() for each in ([results] if isinstance(results, str | os.PathLike) else results)]
     if not folders:
@@ -159,7 +156,7 @@ def read_report(results: Folders, all: bool = False, method: Names = (), tag: Na
         raise HarnessError(f"No results: {absent[0]} is not a folder. {WHAT_TO_RUN} (or name another with --results)")
     references = unique((folder / "reference").resolve() for folder in folders)
     distinct = {folder.resolve(): folder for folder in folders}
-    methods, tags = _names(method), _names(tag)
+    methods, tags = split_names(method), split_names(tag)
     own = load((folder for resolved, folder in distinct.items() if resolved not in references), all, methods, tags)
     reference = load(references, all, methods, tags)
     for kind, names in {"method": methods, "tag": tags}.items():

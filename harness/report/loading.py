@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from harness.plugins.discovery import BUILT_IN, name_of
 from harness.plugins.published import Published, claimed_method, read_published
@@ -48,12 +49,20 @@ def load(
 
 
 def outcome_of(record: Record) -> Outcome:
-    """Its arrays, or none if their file is lost. They are read from a copy, so that 10,000 are never held at once."""
+    """A record's outcome, or an empty one if its file is lost. A copy reads it, so that memory is freed after use."""
     try:
         return record.model_copy().outcome
     except DamagedRecordError as error:
         warnings.warn(f"Left out of the figures and the tests of shapes: {error}", stacklevel=1)
         return Outcome()
+
+
+def per_shape_results(record: Record) -> dict[str, Any]:
+    """An outcome's `per_shape`. Statistics read that of every record, so the costly validation is left to them."""
+    try:
+        return record.arrays().get("per_shape", {})
+    except DamagedRecordError:
+        return outcome_of(record).per_shape  # which warns
 
 
 def published(method: str, results: Path | None = None) -> Published:

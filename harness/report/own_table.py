@@ -17,8 +17,9 @@ from harness.report.papers import OwnRow, OwnTable
 from harness.report.tables.model import Cell, Table, annotated, filled
 from harness.report.tables.printed import quoted_row
 from harness.report.tables.scores import Counts, Placed, cautions, estimate, spread_caption, unusual_count, usual_counts
-from harness.report.variants import assignments
-from harness.report.words import listed, some_of
+from harness.report.variants import setting_labels
+from harness.report.words import joined
+from harness.words import name_a_few
 
 WRITTEN_BY = "Written by `python -m harness table`, which will replace this file."
 
@@ -42,6 +43,11 @@ def _origin(score: Aggregate) -> tuple[object, ...]:
     return score.group.scope, job.backbone, job.control or (job.pretrain_data, job.fingerprints.get("pretraining"))
 
 
+def _run_name(group: Group) -> str:
+    job = group.job
+    return joined(job.preset, job.backbone, job.pretrain_data, *group.variant, job.setting)
+
+
 def _scores(spec: OwnTable, row: OwnRow, groups: Sequence[Group]) -> list[Aggregate | None]:
     """For each column, the score that fits with the fewest changed settings. All must be of one pretraining."""
 
@@ -55,12 +61,9 @@ def _scores(spec: OwnTable, row: OwnRow, groups: Sequence[Group]) -> list[Aggreg
     is_tied = any(len(found) > 1 and plainness(found[0]) == plainness(found[1]) for found in fitting)
     pretrainings = {str(found[0].group.job.settings.get("method")) for found in fitting if found}
     if is_tied or len(pretrainings) > 1 or len({_origin(each) for found in fitting for each in found}) > 1:
-        jobs = ((each, each.group.job) for found in fitting for each in found)
-        runs = (
-            listed(job.preset, job.backbone, job.pretrain_data, *each.group.variant, job.setting) for each, job in jobs
-        )
+        runs = name_a_few((_run_name(each.group) for found in fitting for each in found), separator="; ")
         raise HarnessError(
-            f"Several runs fit row {row.name!r}: {some_of(runs, '; ')}. Choose by the table's preset, a column's "
+            f"Several runs fit row {row.name!r}: {runs}. Choose by the table's preset, a column's "
             "setting, or the row's backbone, pretrain_data, like, tag or settings."
         )
     return [found[0] if found else None for found in fitting]
@@ -70,7 +73,7 @@ def _cell(each: Aggregate | None, row: OwnRow, usual: Counts) -> Cell:
     """Its notes are those that qualify a number: another n, changes that the row does not name, and cautions."""
     if not each:
         return Cell()
-    unnamed = [text for key, text in assignments(each.group.job.overrides).items() if key not in row.settings]
+    unnamed = [text for key, text in setting_labels(each.group.job.overrides).items() if key not in row.settings]
     return Cell(estimate(each), notes=tuple(filter(None, (unusual_count(each, usual), *unnamed, *cautions(each)))))
 
 
@@ -86,8 +89,8 @@ def _table(spec: OwnTable, folders: Sequence[Path]) -> Table:
             made.published, made.lines[0].cells = False, [_cell(each, row, usual) for each in found[at]]
         if row.method and not filled(made.lines):
             scores = aggregates_of(group for group in groups if group.job.method == row.method)
-            own = [listed(*each.subject, each.group.job.split) for each in scores]
-            known = some_of(own or sorted(group.job.method for group in groups), "; ") or "none"
+            own = [joined(*each.subject, each.group.job.split) for each in scores]
+            known = name_a_few(own or sorted(group.job.method for group in groups), separator="; ") or "none"
             raise HarnessError(
                 f"No score of {row.method} fits row {row.name!r}. The results have: {known}. "
                 "Scores of code that has since been edited are left out, until their `run` is repeated."
@@ -97,7 +100,7 @@ def _table(spec: OwnTable, folders: Sequence[Path]) -> Table:
         origins = {_origin(each) for each in entries if each and not each.group.job.control}
         if len(origins) > 1 or len({each.group.conditions for each in entries if each}) > 1:
             warnings.warn(f"The runs under {column.heading!r} differ in backbone, recipe, code or data.", stacklevel=3)
-    best = listed(*(column.heading for column in spec.columns if column.selection == "best" and ours))
+    best = joined(*(column.heading for column in spec.columns if column.selection == "best" and ours))
     sentences = [
         spec.caption,
         f"Our runs: {spread_caption(ours)}" if ours else "",

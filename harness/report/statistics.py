@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from harness.report.aggregates import FOLDS, VOTING, Aggregate, seeds_of
-from harness.report.loading import outcome_of
+from harness.report.loading import per_shape_results
 from harness.runs.job import Job
 from harness.runs.records import Record
 
@@ -202,12 +202,13 @@ class Ranking:
 
 def _shape_scores(record: Record, score: Aggregate) -> np.ndarray:
     """Each test shape's share in a score. Whole numbers are predicted classes, and others each shape's own score."""
-    per_shape = outcome_of(record).per_shape
+    per_shape = per_shape_results(record)
     results = np.array(per_shape[f"{score.setting}/{score.selection}"])
     if score.score.unit == "%":
-        return 100.0 * (
-            results if results.dtype.kind == "f" else results.reshape(len(labels := per_shape["labels"])) == labels
-        )
+        if results.dtype.kind == "f":
+            return 100.0 * results
+        labels = np.fromiter(per_shape["labels"], int)
+        return 100.0 * (results.reshape(labels.shape) == labels)
     if not (results.size and np.isclose(results.mean(), score.values[seeds_of(record)], rtol=1e-3)):
         raise ValueError("the score is not the mean of its shapes' scores")
     return results
@@ -229,7 +230,7 @@ def sample(score: Aggregate) -> Sample | None:
     records = {seeds_of(record): record for record in score.group.records}
     try:
         shapes = np.array([[_shape_scores(records[each, seed], score) for seed in seeds] for each in pretrainings])
-    except (KeyError, ValueError):  # a protocol need not record them, and the comparison then says what it lacks
+    except (KeyError, TypeError, ValueError):  # a protocol need not record them; the comparison then says so
         return plain
     return replace(plain, shapes=shapes) if shapes.size else plain
 

@@ -36,7 +36,7 @@ def method_colours(jobs: Iterable[Job]) -> dict[str, str]:
     return colours
 
 
-def assignments(values: Mapping[str, Any], prefix: str = "") -> Facets:
+def setting_labels(values: Mapping[str, Any], prefix: str = "") -> Facets:
     return {f"{prefix}{key}": f"{prefix}{key}={spelt(value)}" for key, value in sorted(values.items())}
 
 
@@ -88,14 +88,14 @@ def variant_labels(places: Mapping["Group", Collection[Hashable]]) -> dict["Grou
 
     def settings(group: "Group") -> Facets:
         parts = group.job.settings.items()
-        return {key: text for part, values in parts for key, text in assignments(values, f"{part}.").items()}
+        return {key: text for part, values in parts for key, text in setting_labels(values, f"{part}.").items()}
 
     labeller = Labeller(places)
     for group in places:
         like = group.job.control_of
         labeller.labels[group] = (f"like {like}",) * bool(like) + (SUPERSEDED,) * group.superseded
     labeller.state(lambda group: {} if group.job.control else {"set": f"pretrained on {group.job.pretrain_data}"})
-    labeller.state(lambda group: assignments(group.job.overrides))
+    labeller.state(lambda group: setting_labels(group.job.overrides))
     # A control takes its BatchNorm statistics from whichever set is scored, and stays one row.
     labeller.separate(lambda group: {"set": f"statistics of {group.job.pretrain_data}"})
     labeller.separate(lambda group: versions(group.job), everyone=True)

@@ -34,13 +34,8 @@ def counted(n: int, plural: str) -> str:
     return f"{n} {plural.removesuffix('s') if n == 1 else plural}"
 
 
-def listed(*parts: str | None) -> str:
+def joined(*parts: str | None) -> str:
     return ", ".join(filter(None, parts))
-
-
-def some_of(items: Iterable[str], separator: str = ", ", most: int = 6) -> str:
-    items = unique(items)
-    return separator.join(items[:most] + [f"and {len(items) - most} more"] * (len(items) > most))
 
 
 def one_line(text: str) -> str:

@@ -2,10 +2,11 @@
 
 import gzip
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
@@ -79,18 +80,32 @@ class Record(_Strict):
         firsts = {score.setting: score for score in reversed(self.scores) if score.selection == "last"}
         return list(firsts.values())[::-1]
 
-    @cached_property
-    def outcome(self) -> Outcome:
-        """With its arrays, which are read only now: they are nearly all of a record's size."""
+    @contextmanager
+    def _reading_arrays(self) -> Iterator[Path]:
         path = self.path if self.format_version == 1 else arrays_path(self.path)
         try:
-            if self.format_version == 1:
-                arrays = from_json(path.read_bytes()).get("outcome", {})
-            else:
-                arrays = {} if self.error else from_json(gzip.decompress(path.read_bytes()))
-            return Outcome.model_validate(arrays | {name: getattr(self, name) for name in SUMMARY})
+            yield path
         except (OSError, EOFError, ValueError, TypeError, zlib.error) as error:
             raise DamagedRecordError(f"{path} is missing or damaged. Repeat the `run` that made it.") from error
+
+    def has_arrays(self) -> bool:
+        """Whether its arrays are intact. gzip's checksum tells that without parsing them."""
+        with suppress(DamagedRecordError), self._reading_arrays() as path:
+            return bool(self.outcome if self.format_version == 1 else gzip.decompress(path.read_bytes()))
+        return False
+
+    def arrays(self) -> dict[str, Any]:
+        """The outcome's arrays as they are stored, unvalidated. Each call reads their file."""
+        with self._reading_arrays() as path:
+            if self.format_version == 1:
+                return dict(from_json(path.read_bytes()).get("outcome", {}))
+            return {} if self.error else dict(from_json(gzip.decompress(path.read_bytes())))
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """All that the job measured. The arrays are read on first use, as they are nearly all of a record's size."""
+        with self._reading_arrays():
+            return Outcome.model_validate(self.arrays() | {name: getattr(self, name) for name in SUMMARY})
 
 
 def arrays_path(record_path: Path) -> Path:

@@ -6,13 +6,9 @@ from pathlib import Path
 
 from harness.errors import HarnessError
 from harness.runs.job import Job
-from harness.runs.records import arrays_path
 from harness.runs.status import drop_from_plans
 from harness.runs.store import Store
-
-
-def _as_set(names: str | Collection[str]) -> set[str]:
-    return {name for text in ([names] if isinstance(names, str) else names) for name in text.split(",") if name}
+from harness.words import split_names
 
 
 def remove(
@@ -28,11 +24,11 @@ def remove(
 
     `job` takes ids, or the `group` of a row in scores.csv, or their first digits.
     """
-    store, methods, tags = Store(Path(results).expanduser()), _as_set(method), _as_set(tag)
+    store, methods, tags = Store(Path(results).expanduser()), split_names(method), set(split_names(tag))
     if not (job or methods or tags or failed):
         raise HarnessError("Say what to remove: job ids, --method, --tag or --failed.")
     records = store.records()
-    named = {record.job.id for start in _as_set(job) for record in store.named(start, records)}
+    named = {record.job.id for start in split_names(job) for record in store.named(start, records)}
     chosen = {
         record.job.id
         for record in records
@@ -55,8 +51,7 @@ def remove(
         with ExitStack() as held:
             for running in (each for each in jobs if not held.enter_context(store.claim(each.id))):
                 raise HarnessError(f"{running.title} is running, so nothing was removed. Stop it first.")
-            for path in map(store.record_path, chosen):
-                for file in (path, arrays_path(path), store.weights_path(path.stem), store.resume_path(path.stem)):
-                    file.unlink(missing_ok=True)
+            for file in (file for job_id in chosen for file in store.job_files(job_id)):
+                file.unlink(missing_ok=True)
         drop_from_plans(store, chosen)
     return jobs

@@ -30,6 +30,10 @@ class Store:
     def resume_path(self, job_id: str) -> Path:
         return self.folder / "resume" / f"{job_id}.pt"
 
+    def job_files(self, job_id: str) -> list[Path]:
+        record = self.record_path(job_id)
+        return [record, arrays_path(record), self.weights_path(job_id), self.resume_path(job_id)]
+
     def published_path(self, method: str) -> Path:
         """The copy of the TOML file beside a user's method, as it was when the method was last run."""
         return self.folder / "published" / f"{method}.toml"
@@ -65,10 +69,7 @@ class Store:
     def finished(self, job_id: str) -> Record | None:
         """The job's record, if it succeeded and is whole."""
         record = self.read(job_id)
-        with suppress(DamagedRecordError):
-            if record and not record.error and record.outcome:
-                return record
-        return None
+        return record if record and not record.error and record.has_arrays() else None
 
     def write(self, record: Record, outcome: Outcome | None = None) -> None:
         """The record comes last, so that a job that counts as done has all its files."""
@@ -108,8 +109,7 @@ class Store:
             yield False
             return
         with held:
-            record = self.record_path(job_id)
-            for path in (record, arrays_path(record), self.weights_path(job_id), self.resume_path(job_id)):
+            for path in self.job_files(job_id):
                 remove_partials(path)
             yield True
 

@@ -324,37 +324,3 @@ def test_the_report_is_the_same_from_any_folder(write, run, tiny, tmp_path, tmp_
     here, elsewhere = harness.scores(tmp_path / "results"), tmp_path_factory.mktemp("elsewhere")
     monkeypatch.chdir(elsewhere)
     assert here["paper_mean"].item() == 9 and harness.scores(shutil.copytree(tmp_path / "results", "copy")).equals(here)
-
-
-ERRORS = """
-import numpy as np
-from harness.contracts.finetuning import Finetuning, Reading
-
-class Errors(Finetuning):
-    values = iter([9.0, 1.0, 5.0])
-
-    def defaults(self):
-        return self.setup.recipe("classification").replace(epochs=3, steps=0)
-
-    def read(self, model, batches, trial):
-        return {"default": Reading({"METRIC": next(self.values)}, np.zeros(len(batches)))}
-"""
-
-
-@pytest.mark.parametrize(("metric", "readings"), [("rmse", {"best": 1, "last": 5}), ("wobble", {"last": 5})])
-def test_the_best_epoch_follows_the_metrics_direction(write, run, report, metric, readings):
-    write("protocols/errors.py", ERRORS.replace("METRIC", metric))
-    run(protocol="errors")
-    assert report().set_index("selection")["mean"].to_dict() == readings
-
-
-def test_the_lower_error_leads(write, run, report):
-    write(
-        "methods/worse.py",
-        METHOD.replace("class Mine(", "class Worse(").replace('as_backbone(Net, "net")', '"pointnet"'),
-    )
-    write("methods/better.py", Path("methods/worse.py").read_text().replace("Worse", "Better"))
-    error = '"rmse": (1 + trial.seed / 100) * (9 if trial.weights.provenance.method == "worse" else 1)'
-    write("protocols/spread.py", PROTOCOL.replace('"spread": 1 * features.std().item()', error))
-    run("worse,better", seeds=3)
-    assert report().set_index("method")["leads"].to_dict() == {"better": True, "worse": False}

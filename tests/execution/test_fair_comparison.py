@@ -105,6 +105,17 @@ def test_pretraining_on_scored_shapes_is_refused_unless_allowed(quick, tiny, tmp
     quick(dataset=tmp_path / "scans", pretrain_data=tmp_path / "scans")  # its test folder is left out
 
 
+def test_shapes_that_are_kept_from_pretraining_are_counted(tiny, tmp_path):
+    def notes(folder):
+        request = Request("point-jem", dataset=tiny, pretrain_data=folder, preset="demo", results=tmp_path / "out")
+        return " ".join(make_plan(request).notes)
+
+    save(tmp_path / "scans", tiny.train, tiny.class_names)
+    save(tmp_path / "pile", tiny.train, [""] * len(tiny.class_names))
+    assert "Pretraining on 30 shapes of scans, and not on its 6 test" in notes(tmp_path / "scans")
+    assert "Pretraining on" not in notes(tmp_path / "pile")
+
+
 def test_a_method_with_its_own_initial_weights_gets_a_control_with_them(plan):
     jobs = plan("point-mae,point-jepa,point2vec,untrained", dataset="demo-objects")
     starts = {(job.method, job.control_of): job for job in jobs if job.kind == "pretrain"}

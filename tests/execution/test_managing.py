@@ -15,6 +15,7 @@ from harness.errors import HarnessError
 from harness.execution.experiments import with_config
 from harness.execution.planner import make_plan
 from harness.execution.request import Request
+from harness.runs.records import arrays_path
 from harness.runs.store import Store
 from tests.execution.test_fair_comparison import save
 
@@ -130,6 +131,17 @@ def test_source_prints_the_code_behind_a_row_and_the_diff_between_two(project, t
 def test_our_experiment_files_plan_their_jobs(path):
     options = with_config({"config": path, "preset": "demo", "dataset": "demo-parts", "pretrain_data": "demo-parts"})
     assert make_plan(Request(**options, seeds=1, device="cpu")).jobs
+
+
+def test_a_job_with_damaged_arrays_is_run_again_and_the_store_is_read_once(quick, records, tmp_path, monkeypatch):
+    quick("untrained", backbone="pointnet")
+    store, (probe,) = Store(tmp_path / "results"), (each for each in records() if each.job.protocol)
+    arrays = arrays_path(probe.path)
+    arrays.write_bytes(arrays.read_bytes()[:-1])
+    assert store.finished(probe.job.id) is None
+    monkeypatch.setattr(Store, "records", reads := Mock(side_effect=records))
+    quick("untrained", backbone="pointnet")
+    assert store.finished(probe.job.id).outcome.per_shape and reads.call_count == 1
 
 
 def test_status_reads_a_folder_that_cannot_be_written(quick, tmp_path, monkeypatch):

@@ -189,6 +189,13 @@ def test_fine_tuning_stands_against_scratch_on_each_dataset_and_voting_is_no_tra
     assert "from scratch" in drawn.title
 
 
+@pytest.mark.parametrize(("steps", "label", "places"), [(0, "epoch", [1, 2]), (600, "training done (%)", [50, 100])])
+def test_a_run_in_steps_is_not_drawn_against_epochs(plots, steps, label, places):
+    [drawn] = plots([tuned([70.0, 80.0], settings={"protocol": {"steps": steps}})], "tuning").values()
+    [ax] = drawn.figure.axes
+    assert (ax.get_xlabel(), list(line(ax, "point-jepa").get_xdata())) == (label, places)
+
+
 def test_among_many_runs_the_one_under_the_controls_recipe_stands_against_it(plots):
     thawed = {"settings": {"protocol": {"frozen": 0}}}
     runs = [tuned([1.0, 2.0], method=name, settings={"protocol": {"frozen": 0.75}}) for name in "abcde"]

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from harness.report.aggregates import PRETRAINING_RUNS, Group
 from harness.report.figures.study import Chosen, Sample, place
-from harness.report.variants import assignments
-from harness.report.words import counted, grouped, some_of, unique
+from harness.report.variants import setting_labels
+from harness.report.words import counted, grouped, unique
+from harness.words import name_a_few
 
 
 def _which(some: set[Group], labels: Mapping[Group, str]) -> str:
@@ -13,8 +14,8 @@ def _which(some: set[Group], labels: Mapping[Group, str]) -> str:
     for describe in (lambda each: each.job.setting, labels.__getitem__):
         names = [describe(each) for each in labels if each in some]
         if all(names) and some == {each for each in labels if describe(each) in names}:
-            return some_of(names)
-    return some_of(f"{label} on {' '.join(place(each)).strip()}" for each, label in labels.items() if each in some)
+            return name_a_few(names)
+    return name_a_few(f"{label} on {' '.join(place(each)).strip()}" for each, label in labels.items() if each in some)
 
 
 def spread(marks: str, samples: Sequence[Sample], labels: Mapping[Group, str]) -> str:
@@ -27,7 +28,7 @@ def spread(marks: str, samples: Sequence[Sample], labels: Mapping[Group, str]) -
     others = [f"{n} for {_which({each.group for each in own}, shown)}" for n, own in counts.items() if n != usual]
     averaged = any(each.spread == PRETRAINING_RUNS and each.job.protocol for each in shown)
     start = f"{marks} show the mean ± sd;" if marks and any(each.n > 1 for each in samples) else "Here"
-    exceptions = f" ({some_of(others, '; ')})" if others else ""
+    exceptions = f" ({name_a_few(others, separator='; ')})" if others else ""
     return f"{start} n = {usual}{exceptions}." + " A pretraining run counts once, as the mean of its seeds." * averaged
 
 
@@ -35,7 +36,9 @@ def by_label(facts: Iterable[tuple[str, str]], labels: Iterable[str]) -> str:
     """Each (label, fact), with the labels named only where a fact does not hold for all."""
     everyone = set(labels)
     holders = {fact: [label for label, _ in own] for fact, own in grouped(facts, lambda pair: pair[1]).items()}
-    return "; ".join(fact if set(some) == everyone else f"{fact} [{some_of(some)}]" for fact, some in holders.items())
+    return "; ".join(
+        fact if set(some) == everyone else f"{fact} [{name_a_few(some)}]" for fact, some in holders.items()
+    )
 
 
 def conditions(chosen: Chosen) -> list[str]:
@@ -44,7 +47,7 @@ def conditions(chosen: Chosen) -> list[str]:
     backbones = unique(each.job.backbone for each in labels)
     trained = {each: label for each, label in labels.items() if not each.job.control}
     data = by_label(((label, each.job.pretrain_data) for each, label in trained.items()), trained.values())
-    changed = [(label, text) for each, label in labels.items() for text in assignments(each.job.overrides).values()]
+    changed = [(label, text) for each, label in labels.items() for text in setting_labels(each.job.overrides).values()]
     unsaid = by_label((pair for pair in changed if pair[1] not in pair[0]), labels.values())
     warned = by_label(((label, text) for each, label in labels.items() for text in each.cautions), labels.values())
     failed = sum(each.failed_jobs for each in labels)

@@ -9,7 +9,7 @@ from harness.exhibits import Clouds, Exhibit, Heatmap, Scatter
 from harness.report.aggregates import Group
 from harness.report.figures import captions, clouds, matrices, scatter
 from harness.report.figures.study import Chosen, Painting, Sketch, Study, choose, place
-from harness.report.words import grouped, listed
+from harness.report.words import grouped, joined
 
 PAINTERS: dict[type, ModuleType] = {Clouds: clouds, Heatmap: matrices, Scatter: scatter}
 MOST_RUNS = max(painter.MOST_RUNS for painter in PAINTERS.values())
@@ -43,7 +43,7 @@ def _of_topic(study: Study, protocol: str | None, topic: Sequence[str], groups: 
             shared = str([exhibit.model_dump(include={"kind", "title", "legend", "unit"}), rows])  # by its panels
             figures.setdefault((name, shared), {})[group] = exhibit
     for (name, _), own in sorted(figures.items(), key=lambda item: item[0]):
-        title = f"{next(iter(own.values())).title}: {listed(protocol, *topic)}"
+        title = f"{next(iter(own.values())).title}: {joined(protocol, *topic)}"
         yield Sketch(("exhibit", name, protocol or "", *topic), title, protocol, partial(_paint, own, chosen.left_out))
 
 
@@ -52,6 +52,6 @@ def _paint(exhibits: Mapping[Group, Exhibit], left_out: int) -> Painting:
     painter = PAINTERS[type(first)]
     chosen = choose(exhibits, painter.MOST_RUNS)
     figure, sentences = painter.paint({label: exhibits[each] for each, label in chosen.labels.items()})
-    who = f" ({listed(*chosen.labels.values())})" * (len(chosen.labels) == 1)
+    who = f" ({joined(*chosen.labels.values())})" * (len(chosen.labels) == 1)
     conditions = captions.conditions(Chosen(chosen.labels, chosen.left_out + left_out))
     return figure, [f"{first.title}{who}, from the first seed (n = 1).", *sentences, *conditions]

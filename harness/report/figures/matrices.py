@@ -29,7 +29,7 @@ from harness.report.figures.study import Painting, Sample, Sketch, Study, choose
 from harness.report.figures.text import FONT_POINTS, clipped, width, wrapped
 from harness.report.figures.tuning import by_share
 from harness.report.variants import GREY
-from harness.report.words import grouped, listed
+from harness.report.words import grouped, joined
 from harness.runs.records import Outcome
 
 MOST_RUNS = 6
@@ -117,7 +117,7 @@ def sketches(study: Study) -> Iterator[Sketch]:
                 ranked.append((size, members, found[0], outcome.class_names))
         if ranked:
             _, members, setting, names = max(ranked, key=lambda each: each[0])
-            title = f"Confusion matrix: {listed(protocol, members[0].job.dataset, setting)}"
+            title = f"Confusion matrix: {joined(protocol, members[0].job.dataset, setting)}"
             yield Sketch(("confusion", protocol), title, protocol, partial(_confusion, study, members, setting, names))
 
 

@@ -26,7 +26,7 @@ from harness.report.figures.text import line_count, metric_label, width, wrapped
 from harness.report.tables.scores import Placed, ordered_columns
 from harness.report.variants import GREY
 from harness.report.verdicts import Check, check_all
-from harness.report.words import grouped, listed, unique
+from harness.report.words import grouped, joined, unique
 
 MOST_RUNS = 12
 LABEL_INCHES = 1.5
@@ -56,7 +56,7 @@ def _paint(study: Study, candidates: Sequence[Group]) -> Painting:
     lanes = _lanes(labels, published)
     two_readings = {"last", "best"} <= lanes.keys()
     row_inches = max(LANE_INCHES * (len(lanes) + 0.8), LINE_INCHES * line_count(ticks) + 0.04)
-    titles = [listed(panel.dataset, panel.setting) for panel in panels]
+    titles = [joined(panel.dataset, panel.setting) for panel in panels]
     # A gap to the paper is a fraction of a point, which takes a wide panel to see.
     columns = columns_for(len(panels), 3 if published and len(panels) * len(rows) <= 36 else 4)
     figure, axes = grid(titles, columns, 0.45 + row_inches * len(rows), max(map(width, ticks)))
@@ -150,7 +150,7 @@ def _of_the_papers(published: Mapping[Aggregate, Check], labels: Mapping[Aggrega
         return []
     figures = [check.figure for check in published.values()]
     papers = grouped(figures, lambda figure: figure.paper)
-    sources = (listed(paper, *unique(figure.where for figure in own)) for paper, own in papers.items())
+    sources = (joined(paper, *unique(figure.where for figure in own)) for paper, own in papers.items())
     differences = [
         (labels[e], str(d)) for e, own in published.items() for d in (*e.group.differences, *own.differences)
     ]

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from harness.report.aggregates import DEMO, Aggregate, Group, Seeds, seeds_of
 from harness.report.loading import outcome_of
 from harness.report.variants import variant_labels
-from harness.report.words import grouped, listed, natural_order
+from harness.report.words import grouped, joined, natural_order
 from harness.runs.job import digest
 from harness.runs.records import Outcome
 
@@ -48,7 +48,7 @@ class Study:
         demo, preset, split = groups[0].scope
         self.scored = "test" if split == "test" else "validation"
         self.name = [preset, *[DEMO] * (demo and preset != DEMO), *[split] * (split != "test")]
-        self.title = listed(f"{preset} preset", "generated shapes" * demo, "on validation shapes" * (split != "test"))
+        self.title = joined(f"{preset} preset", "generated shapes" * demo, "on validation shapes" * (split != "test"))
         self.pretrainings = [each for each in groups if each.job.kind == "pretrain" and not each.job.control]
         self.protocols = grouped((each for each in groups if each.job.protocol), lambda each: each.job.stage, True)
 
@@ -123,7 +123,7 @@ def choose(candidates: Iterable[Group], most_runs: int, name_backbones: bool = T
     several = name_backbones and len({each.job.backbone for each in shown}) > 1
     for (method, backbone), family in grouped(shown, lambda each: (each.job.method, each.job.backbone)).items():
         variants = variant_labels({each: {place(each)} for each in family})
-        labels |= {each: listed(f"{method} ({backbone})" if several else method, *variants[each]) for each in family}
+        labels |= {each: joined(f"{method} ({backbone})" if several else method, *variants[each]) for each in family}
 
     def order(each: Group) -> tuple[Any, ...]:
         job = each.job

@@ -15,7 +15,7 @@ from harness.report.figures.pretraining import HELD_OUT, PROBE, health_curve
 from harness.report.figures.study import Chosen, Painting, Sample, Sketch, Study, choose, headline, plainest_first
 from harness.report.figures.text import metric_label
 from harness.report.figures.tuning import by_share, tested_settings
-from harness.report.words import counted, grouped, listed, unique
+from harness.report.words import counted, grouped, joined, unique
 
 MOST_RUNS = 8
 MOST_PROBE_PANELS = 4
@@ -72,7 +72,7 @@ def _paint(study: Study, chosen: Chosen, tests: Tests, hardware: str, untimed: i
     unit = next((name for name, seconds in UNITS.items() if longest >= 3 * seconds), "s")
     probed = {each: found for each in chosen.labels if (found := health_curve(study, each, PROBE))}
     probes = dict(list(grouped(probed, lambda each: each.job.pretrain_data, True).items())[:MOST_PROBE_PANELS])
-    titles = [f"during pretraining on {data}" for data in probes] + [listed(name, *task[:2]) for name, task in tests]
+    titles = [f"during pretraining on {data}" for data in probes] + [joined(name, *task[:2]) for name, task in tests]
     figure, axes = grid(titles, columns_for(len(titles), 3), 1.9)
     for ax, members in zip(axes, probes.values(), strict=False):
         for each in members:

@@ -12,7 +12,8 @@ from harness.report.figures import captions
 from harness.report.figures.canvas import MOST_PANELS, add_run_legend, band, bars, columns_for, grid, label_axes, looks
 from harness.report.figures.study import Chosen, Painting, Sample, Sketch, Study, choose, headline, run_of
 from harness.report.figures.text import metric_label
-from harness.report.words import grouped, listed, some_of
+from harness.report.words import grouped, joined
+from harness.words import name_a_few
 
 MOST_RUNS = 8
 TEST = "test/"
@@ -49,22 +50,26 @@ def _epochs(study: Study, chosen: Chosen) -> Painting:
     wanted = grouped(lines, lambda line: (line[0].job.backbone, line[0].job.dataset, line[1]), ordered=True)
     panels = dict(list(wanted.items())[:MOST_PANELS])
     backbones = Counter(backbone for backbone, _, _ in panels)
-    titles = [listed(data, setting, name * (len(backbones) > 1)) for name, data, setting in panels]
+    titles = [joined(data, setting, name * (len(backbones) > 1)) for name, data, setting in panels]
     counts = set(backbones.values())  # a row for each backbone, where they have the same panels
     columns = max(counts) if len(counts) == 1 and 2 < max(counts) <= 4 else columns_for(len(panels))
     figure, axes = grid(titles, columns, 1.5 if columns > 2 else 1.9)
     chosen = chosen.only(each for members in panels.values() for each, _ in members)
     look, samples = looks(chosen.labels, study.colours), []
+    # A run that is set in steps is tested at equal intervals, which are not passes over the data.
+    in_steps = any(each.job.settings.get("protocol", {}).get("steps") for each in chosen.labels)
     for index, (ax, members) in enumerate(zip(axes, panels.values(), strict=True)):
         for group, setting in members:
             samples.append(curve := study.curve(group, TEST + setting))
-            band(ax, np.arange(len(curve.mean)) + 1, curve, look[group])
+            tests = np.arange(len(curve.mean)) + 1
+            band(ax, 100 * tests / len(tests) if in_steps else tests, curve, look[group])
+        x = "training done (%)" if in_steps else "epoch"
         metric = f"{study.scored} {metric_label(headline(members[0][0]))}"
-        label_axes(ax, "epoch" * (index + columns >= len(axes)), metric * (index % columns == 0), whole_x=True)
+        label_axes(ax, x * (index + columns >= len(axes)), metric * (index % columns == 0), whole_x=True)
     add_run_legend(figure, look)
-    controls = some_of(label for each, label in chosen.labels.items() if each.job.control)
+    controls = name_a_few(label for each, label in chosen.labels.items() if each.job.control)
     return figure, [
-        f"The {study.scored} score after each epoch of training on the task.",
+        f"The {study.scored} score {'during' if in_steps else 'after each epoch of'} training on the task.",
         f"Grey is training from scratch ({controls})." * bool(controls),
         captions.spread("Lines and bands", samples, chosen.labels),
         *captions.conditions(chosen),
@@ -76,7 +81,7 @@ def _shares(study: Study, chosen: Chosen) -> Painting:
     wanted = grouped(chosen.labels, lambda each: (each.job.dataset, each.job.backbone), ordered=True)
     panels = dict(list(wanted.items())[:MOST_PANELS])
     chosen = chosen.only(each for members in panels.values() for each in members)
-    figure, axes = grid([listed(*key) for key in panels], columns_for(len(panels), 3), 2.1)
+    figure, axes = grid([joined(*key) for key in panels], columns_for(len(panels), 3), 2.1)
     look, samples = looks(chosen.labels, study.colours), list[Sample]()
     for ax, members in zip(axes, panels.values(), strict=True):
         # A line joins only the shares of one run on one release of the data.

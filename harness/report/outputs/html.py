@@ -15,7 +15,7 @@ from harness.report.analysis import Analysis
 from harness.report.document import LEGEND, Report
 from harness.report.statistics import Comparison, interval_of_mean
 from harness.report.tables import scores
-from harness.report.words import amount, listed, number, p_value, unique
+from harness.report.words import amount, joined, number, p_value, unique
 
 
 def _command(group: Group) -> str:
@@ -65,7 +65,7 @@ class Details:
         if check := scores.paper_check(score, self.checks):
             figure, margin = check.figure, amount(check.unit, check.margin, like=check.figure.mean)
             yield "Paper", f"{scores.figure_cell(figure, check.unit).text} in {figure.source}. {figure.rule}"
-            verdict = listed(f"{check.verdict}: gap {scores.gap_text(check)}, margin {margin}", check.doubt)
+            verdict = joined(f"{check.verdict}: gap {scores.gap_text(check)}, margin {margin}", check.doubt)
             yield ("Verdict", verdict) if check.verdict else ("No verdict", "; ".join(check.obstacles))
         if notes := unique([*scores.run_notes(score), *(check.differences if check else ())]):
             yield "Conditions", "; ".join(notes)
@@ -79,7 +79,7 @@ class Details:
             )
         title, subject = (
             f"{score.group.name()} on {job.backbone}",
-            listed(job.protocol, *score.column, f"{job.preset} preset"),
+            joined(job.protocol, *score.column, f"{job.preset} preset"),
         )
         return {"title": title, "subject": subject, "facts": list(self._facts(score)), "values": values}
 

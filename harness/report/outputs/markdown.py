@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from harness.report.document import LEGEND, Report, Section
 from harness.report.tables.model import Markup, Table
-from harness.report.words import listed, one_line
+from harness.report.words import joined, one_line
 
 # An underscore inside a word is never emphasis.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|^[-+](?!\d)|^=|(?<=\d)[.)](?= |$)")
@@ -50,7 +50,7 @@ def _section(section: Section) -> Iterator[str]:
 
 
 def render_table(table: Table) -> str:
-    headings = [*table.label_headings, *["reading"] * table.names_lines, *(listed(*parts) for parts in table.columns)]
+    headings = [*table.label_headings, *["reading"] * table.names_lines, *(joined(*parts) for parts in table.columns)]
     lines = [[escape(heading) for heading in headings], ["---"] * len(headings)]
     for _, block, own in table.written(STYLE):
         lines += [[f"*{block}*", *[""] * (len(headings) - 1)]] * bool(block) + own

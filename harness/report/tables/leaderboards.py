@@ -9,7 +9,7 @@ from harness.report.analysis import Analysis
 from harness.report.statistics import best_first
 from harness.report.tables.model import Cell, Line, Row, Table
 from harness.report.tables.scores import Placed, difference_cell, ordered_columns, score_table, tests_caption
-from harness.report.words import grouped, listed, p_value
+from harness.report.words import grouped, joined, p_value
 
 
 def _ranked(analysis: Analysis, protocol: str) -> list[Placed]:
@@ -17,7 +17,7 @@ def _ranked(analysis: Analysis, protocol: str) -> list[Placed]:
     placed, places = [], defaultdict[tuple[str, ...], list[float]](list)
     for label, ranking in analysis.rankings[protocol]:
         for at, each in enumerate(best_first(ranking.entries)):
-            row = listed(*label), each.group.name(label)
+            row = joined(*label), each.group.name(label)
             placed.append(Placed(each, row, each.column, ranking, (*label, *each.group.variant)))
             places[row].append((at + 0.5) / len(ranking.entries))
     return sorted(placed, key=lambda each: (each.row[0], fmean(places[each.row]), each.row))
@@ -69,10 +69,10 @@ def protocol_tables(analysis: Analysis) -> tuple[list[Table], list[Table]]:
         for each in _unranked(analysis, protocol):
             group, job, (topic, _, part) = each.group, each.group.job, each.metric.partition("/")
             if each.score.cost:
-                details = listed(
+                details = joined(
                     job.backbone, *(text for text in group.variant if text != group.hardware), each.setting
                 )
-                row = listed(group.hardware, job.dataset), f"{job.method} ({details})"
+                row = joined(group.hardware, job.dataset), f"{job.method} ({details})"
                 costs.append(Placed(each, row, Column("", "", each.metric), stated=group.variant))
             else:
                 column = each.column._replace(metric=part or topic)

@@ -9,7 +9,7 @@ from harness.report.loading import published
 from harness.report.papers import PrintedTable, RowSpec, TableSpec, papers
 from harness.report.tables.model import ABSENT, Cell, Line, Row, Table, annotated
 from harness.report.tables.scores import Placed, figure_cell, score_rows, spread_caption
-from harness.report.words import listed, unique
+from harness.report.words import joined, unique
 from harness.runs.metrics import usual_metric
 
 
@@ -32,7 +32,7 @@ def _rows(table: PrintedTable, analysis: Analysis) -> tuple[list[Row], list[Plac
                 at = places.get((claimed_method(job.method), job.backbone), len(table.rows))
                 origin = f"pretrained on {job.pretrain_data}" * (at == len(table.rows) and not job.control)
                 details = [*group.variant, origin, group.hardware * each.score.cost, each.setting * (not spec.setting)]
-                label = f"{job.method} ({listed(job.backbone, *unique(details))})"
+                label = f"{job.method} ({joined(job.backbone, *unique(details))})"
                 placed.append(Placed(each, (str(at), label), column, stated=group.variant))
     rows = [(at, quoted_row(table, row, published(row.method))) for at, row in enumerate(table.rows) if placed]
     for row in score_rows(placed, columns, analysis.checks):

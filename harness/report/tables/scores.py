@@ -12,7 +12,7 @@ from harness.report.papers import benchmarks
 from harness.report.statistics import CHECKPOINTS, METHODS, SINGLE_RUNS, Comparison, Ranking
 from harness.report.tables.model import Cell, Line, Notes, Row, Table, annotated
 from harness.report.verdicts import Check
-from harness.report.words import amount, counted, grouped, listed, natural_order, number, signed, unique
+from harness.report.words import amount, counted, grouped, joined, natural_order, number, signed, unique
 
 Counts = Mapping[str, tuple[int, str]]  # by setting, such as 10 folds
 Checks = Mapping[Aggregate, Check]
@@ -140,7 +140,7 @@ def usual_counts(placed: Iterable[Placed]) -> Counts:
 def spread_caption(placed: Iterable[Placed]) -> str:
     counts = usual_counts(placed)
     [(usual, _)] = Counter(counts.values()).most_common(1)
-    exceptions = listed(*(f"{setting}: {counted(*count)}" for setting, count in counts.items() if count != usual))
+    exceptions = joined(*(f"{setting}: {counted(*count)}" for setting, count in counts.items() if count != usual))
     rule = f"Mean ± sd over {counted(*usual)}" if usual[0] > 1 else "One run each"
     return f"{rule} ({'mean ± sd for ' * (usual[0] == 1)}{exceptions})." if exceptions else f"{rule}."
 
@@ -167,7 +167,7 @@ def score_table(placed: Sequence[Placed], checks: Checks, caption: str = "", sub
     columns, units = ordered_columns(placed), {each.column.metric: each.score.score.unit for each in placed}
     named = [(*column[:2], metric_name(column.metric, units[column.metric])) for column in columns]
     varying = [index for index, parts in enumerate(zip(*named, strict=True)) if len(set(parts)) > 1] or [2]
-    shared = listed(*(part for index, part in enumerate(named[0]) if index not in varying), subject)
+    shared = joined(*(part for index, part in enumerate(named[0]) if index not in varying), subject)
     title = ": ".join(filter(None, [placed[0].score.group.job.protocol, shared]))
     caption = f"{spread_caption(placed)}{tests_caption(placed)} {caption}".strip()
     headings = [tuple(parts[index] for index in varying) for parts in named]

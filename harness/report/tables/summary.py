@@ -11,8 +11,8 @@ from harness.report.papers import benchmarks
 from harness.report.statistics import Ranking
 from harness.report.tables.model import Cell, Row, Table, annotated, filled, lift
 from harness.report.tables.scores import Placed, metric_name, ordered_columns, score_rows, spread_caption
-from harness.report.variants import SUPERSEDED, assignments
-from harness.report.words import amount, grouped, listed, number, unique
+from harness.report.variants import SUPERSEDED, setting_labels
+from harness.report.words import amount, grouped, joined, number, unique
 
 APART = "under another recipe, code or data than the rest of its block and column, so not comparable with them"
 TIME = "pretrain_seconds"
@@ -33,12 +33,12 @@ def _placed(rankings: Sequence[Ranking]) -> Iterator[Placed]:
             versions = sets[job.pretrain_data]
             origin = f"pretrained on {_display(job.pretrain_data)}"
             origin += f" (version {versions.index(job.fingerprints.get('pretraining')) + 1})" * (len(versions) > 1)
-        block = listed(_display(job.backbone), origin, SUPERSEDED * ranking.entries[0].group.superseded)
+        block = joined(_display(job.backbone), origin, SUPERSEDED * ranking.entries[0].group.superseded)
         for each, job in ((each, each.group.job) for each in ranking.entries):
             own = {key: v for key, v in job.overrides.items() if key.partition(".")[0] not in ("recipe", job.protocol)}
-            changes = list(assignments(own).values())
+            changes = list(setting_labels(own).values())
             method, *claim = job.method.partition(CLAIM_SIGN)
-            details = listed(job.control_of and f"like {job.control_of}", *changes)
+            details = joined(job.control_of and f"like {job.control_of}", *changes)
             name = "".join([each.group.published.name or method, *claim]) + f" ({details})" * bool(details)
             yield Placed(each, (block, name), each.column, ranking, changes)
 

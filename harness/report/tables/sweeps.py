@@ -10,7 +10,7 @@ from harness.report.comparisons import Sweep
 from harness.report.tables import scores
 from harness.report.tables.model import ABSENT, Cell, Line, Row, Table, annotated, lift
 from harness.report.tables.scores import Checks, Placed
-from harness.report.words import grouped, listed, natural_order
+from harness.report.words import grouped, joined, natural_order
 
 
 def _ablation_table(sweep: Sweep, ablation: Ablation, placed: list[Placed], checks: Checks, caption: str) -> Table:
@@ -31,7 +31,7 @@ def _ablation_table(sweep: Sweep, ablation: Ablation, placed: list[Placed], chec
         for label, entry, score, *rest in zip(printed, entries, *(line.cells for line in lines), strict=True)
     ]
     job = sweep.first.job
-    subject = listed(job.method, job.backbone, *sweep.context(sweep.first), job.protocol, *placed[0].column)
+    subject = joined(job.method, job.backbone, *sweep.context(sweep.first), job.protocol, *placed[0].column)
     caption = f"{subject}. {scores.spread_caption(placed)}{scores.tests_caption(placed)} {caption}"
     for check in list(checks.values())[:1]:
         caption += f" Published rows: {check.figure.source}. A gap is our change less the paper's."
@@ -50,7 +50,7 @@ def sweep_table(sweep: Sweep, checks: Checks) -> Table:
             }
             labels = [point.get(key, "") for key in sweep.keys]
         labels[-1] += " (default)" * (group in sweep.defaults)
-        row, stated = (listed(*sweep.context(group)), *labels), [*sweep.changes(group), *group.variant]
+        row, stated = (joined(*sweep.context(group)), *labels), [*sweep.changes(group), *group.variant]
         placed.append(Placed(each, row, each.column, sweep.rankings[each], stated))
     caption = "On the test set." if job.split == "test" else "On validation shapes."
     caption += " Changes are from the default." * bool(sweep.defaults)
