@@ -11,7 +11,7 @@ from harness.execution.pairings import Pairing
 from harness.plugins.discovery import discover, find
 from harness.training.engine import Engine
 
-TUTORIAL = (Path(__file__).parents[2] / "docs/adding-a-method.md").read_text(encoding="utf-8")
+GUIDE = (Path(__file__).parents[2] / "docs/adding-a-method.md").read_text(encoding="utf-8")
 
 
 def failures(name, backbone=None):
@@ -50,9 +50,9 @@ def test_a_new_method_passes(write):
     assert not failures("my-idea")
 
 
-def test_the_tutorial(write, tiny):
+def test_the_manuals_plugins(write, tiny):
     """Writes each file that the page shows, and uses it."""
-    files = dict(re.findall(r"```python\n# (\w+/\w+\.py)\n(.*?)```", TUTORIAL, re.DOTALL))
+    files = dict(re.findall(r"```python\n# (\w+/\w+\.py)\n(.*?)```", GUIDE, re.DOTALL))
     assert len(files["methods/contrast.py"].splitlines()) < 60
     for name, source in files.items():
         write(name, source)
@@ -97,6 +97,6 @@ def test_a_planted_fault_is_found(write, tmp_path, check, body, advice):
 @pytest.mark.slow
 def test_the_manuals_dino_passes_on_its_own_backbone(write):
     reference = (Path(__file__).parents[2] / "docs/reference.md").read_text(encoding="utf-8")
-    for name, source in re.findall(r"```python\n# (\w+/\w+\.py)\n(.*?)```", TUTORIAL + reference, re.DOTALL):
+    for name, source in re.findall(r"```python\n# (\w+/\w+\.py)\n(.*?)```", GUIDE + reference, re.DOTALL):
         write(name, source)
     assert not failures("dino", "pointnet2")

@@ -22,6 +22,7 @@ from tests.data import builders
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 RELEASED = Path(__file__).with_name("manual_0_1_0.md")
 
 
@@ -68,7 +69,7 @@ def readers_folder(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("readers_folder")
-@pytest.mark.parametrize("pages", [PAGES, [RELEASED]], ids=["today", "0.1.0"])
+@pytest.mark.parametrize("pages", [[page for page in PAGES if page != TUTORIAL], [RELEASED]], ids=["today", "0.1.0"])
 def test_every_command_runs(pages):
     """At the demo's size and on the CPU, since a later option replaces an earlier one. Slurm's only plans."""
     every = [command for page in pages for command in commands(page)]
@@ -100,6 +101,21 @@ def test_every_command_runs(pages):
             shutil.rmtree("methods", ignore_errors=True)  # another page's
         result = CliRunner().invoke(app, command)
         assert result.exit_code == 0, f"{shlex.join(command)}\n{result.exception}"
+
+
+@pytest.mark.usefixtures("readers_folder")
+def test_the_tutorial_ends_in_a_table():
+    """The data folder stands in for the download."""
+    for name, content in re.findall(r"^```toml\n# (\S+)\n(.*?)^```", TUTORIAL.read_text(), re.DOTALL | re.MULTILINE):
+        Path(name).write_text(content)
+    brief = ["--preset", "demo", "--seeds", "1", "--device", "cpu"]
+    options = {"run": brief, "sweep": brief, "report": ["--no-figures"], "table": []}
+    for command in (each for each in commands(TUTORIAL) if each[:2] != ["data", "fetch"]):
+        result = CliRunner().invoke(app, command + options[command[0]])
+        assert result.exit_code == 0, f"{shlex.join(command)}\n{result.exception}"
+    table = Path("main.md").read_text()
+    assert re.search(r"PointJEM, published.*88\.5", table)
+    assert re.search(r"PointJEM \(ours\).*±.*±", table) and "3 pretraining runs" in table
 
 
 @pytest.mark.usefixtures("readers_folder")
