@@ -3,7 +3,9 @@
 Follows the released code, which made the published figures.
 """
 
+import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal, Self
 
 import torch
@@ -18,11 +20,14 @@ from harness.data.batches import to_device
 from harness.differences import Difference
 from harness.exhibits import Cloud, Clouds, Exhibit
 from harness.geometry import gather, greedy_path, knn
+from harness.kernels import runs_on_cpu_kernels
 from harness.layers.attention import Encoder, position_mlp, standardise
 from harness.layers.linear import Linear
 from harness.settings import DropRate, FractionRange, ScaleRange
 from harness.training.compiling import varying
 from harness.training.teacher import Teacher, TeacherSettings
+
+CONTEXT_BUCKET = 8  # CUDA's attention is compiled apart for lengths that are multiples of 8 and those that are not
 
 
 class JepaSettings(TeacherSettings):
@@ -92,7 +97,7 @@ class Predictor(nn.Module):
         self.encoder = Encoder(width, s.predictor_heads, drop_paths, s.predictor_dropout, s.predictor_attention_dropout)
         self.project = Linear(width, encoder_width)
 
-    def forward(self, context: Tensor, centres: Tensor, rows: Tensor, length: int) -> Tensor:
+    def forward(self, context: Tensor, centres: Tensor, rows: Tensor, length: int, mask: Tensor | None) -> Tensor:
         """All target blocks as one batch: (B, blocks, length, width). `centres` begin with the context's.
 
         `rows` picks each block's sequence from a mask token for every patch, followed by the context. Joining context
@@ -101,7 +106,7 @@ class Predictor(nn.Module):
         positions = self.position(centres)
         tokens = torch.cat([positions + self.mask_token, self.embed(context) + positions[:, : context.shape[1]]], 1)
         sequences = tokens.index_select(1, rows.flatten()).unflatten(1, rows.shape).flatten(0, 1)
-        predicted = self.encoder(sequences, rows=slice(rows.shape[1] - length, None))
+        predicted = self.encoder(sequences, rows=slice(rows.shape[1] - length, None), mask=mask)
         return self.project(predicted).unflatten(0, (-1, rows.shape[0]))
 
 
@@ -110,6 +115,7 @@ class PointJEPA(Method):
     pretrain_data = "shapenet55"
     spans_ranks = True
     fixed_shapes = False
+    few_shapes = True
     backbone: PointTransformer
     settings: JepaSettings
 
@@ -155,32 +161,49 @@ class PointJEPA(Method):
         return centres, greedy_path(centres, from_first=self.settings.sequencer_start == "first")
 
     def arrange(self, points: Tensor, targets: Tensor, context: Tensor) -> tuple[Any, ...]:
-        """Patches and centres with the context's first, the targets' places among them, the predictor's rows, and
-        the context's length.
+        """The arguments of `predict`, from the targets' and the context's places in the sequence.
 
         Attention ignores order, so the sequence serves only to say which patches lie together.
         """
         centres, sequence = self.sequence(points)
-        context_first = torch.cat([context, positions_outside(context, centres.shape[1])])
+        groups, visible, length, real = centres.shape[1], len(context), targets.shape[1], None
+        context_first = torch.cat([context, positions_outside(context, groups)])
         centres = gather(centres, sequence[:, to_device(context_first, points.device)])
         targets = context_first.argsort()[targets]
-        rows = torch.cat([(centres.shape[1] + torch.arange(len(context))).expand(len(targets), -1), targets], 1)
+        if not runs_on_cpu_kernels(points):  # a GPU gains more from a few fixed sizes than it loses to padding
+            visible = min(groups, math.ceil(visible / CONTEXT_BUCKET) * CONTEXT_BUCKET)
+            longest = max(length, int(groups * self.settings.target_ratio[1]))
+            real = torch.cat([torch.arange(visible) < len(context), torch.arange(longest) < length])
+            targets, real = F.pad(targets, (0, longest - length)), varying(to_device(real, points.device))
+        rows = torch.cat([(groups + torch.arange(visible)).expand(len(targets), -1), targets], 1)
         targets, rows = (varying(to_device(places, points.device)) for places in (targets, rows))
-        return self.backbone.patches(points, centres), centres, targets, rows, varying(len(context))
+        return self.backbone.patches(points, centres), centres, targets, rows, varying(visible), real
 
     def predict(
-        self, patches: Tensor, centres: Tensor, targets: Tensor, rows: Tensor, visible: int
+        self, patches: Tensor, centres: Tensor, targets: Tensor, rows: Tensor, visible: int, real: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """The predictor's and the teacher's features of the targets."""
+        """The predictor's and the teacher's features of the targets.
+
+        The first `visible` patches are the context, and `targets` (blocks, length) are places among all patches.
+        `rows` are the predictor's, and `real`, if given, is false for those that are padding.
+        """
         tokens, positions = self.backbone.embedding(patches, trained=visible), self.backbone.position(centres)
         with torch.no_grad():
             wanted = standardise(self.teacher.model.last_state(tokens, positions, rows=targets.flatten()))
-        context = self.backbone.encoder(tokens[:, :visible], positions[:, :visible])
-        return self.predictor(context, centres, rows, targets.shape[1]), wanted.unflatten(1, targets.shape)
+        mask = None if real is None else real.expand(rows.shape[1], -1)  # no row attends to padding
+        among_context = None if mask is None else mask[:visible, :visible]
+        context = self.backbone.encoder(tokens[:, :visible], positions[:, :visible], mask=among_context)
+        return self.predictor(context, centres, rows, targets.shape[1], mask), wanted.unflatten(1, targets.shape)
 
-    def forward(self, patches: Tensor, centres: Tensor, targets: Tensor, rows: Tensor, visible: int) -> Tensor:
-        predicted, wanted = self.predict(patches, centres, targets, rows, visible)
-        return F.smooth_l1_loss(predicted.to(wanted.dtype), wanted, beta=self.settings.loss_beta)
+    def forward(
+        self, patches: Tensor, centres: Tensor, targets: Tensor, rows: Tensor, visible: int, real: Tensor | None
+    ) -> Tensor:
+        predicted, wanted = self.predict(patches, centres, targets, rows, visible, real)
+        error = partial(F.smooth_l1_loss, predicted.to(wanted.dtype), wanted, beta=self.settings.loss_beta)
+        if real is None:
+            return error()
+        counted = real[rows.shape[1] - targets.shape[1] :]
+        return (error(reduction="none").mean((0, 1, 3)) * counted).sum() / counted.sum()
 
     def after_step(self, step: int, steps: int) -> None:
         self.teacher.follow(self.backbone.encoder, self.settings.decay(step, steps))

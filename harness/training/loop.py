@@ -25,9 +25,8 @@ Terms = dict[str, Tensor]
 Curves = dict[str, list[float]]
 Log = Callable[[Mapping[str, Any], int], None]  # takes named numbers, and their step or epoch
 
-# CUDA's attention takes another graph for each length that is a multiple of 8. With two varying lengths, the rarest
-# comes once in some 64 steps, and must not be compiled while the clock runs.
-PASSES_TO_MEET_ALL_SIZES = 400
+# Where sizes vary, CUDA may need a graph for a rare one, which should not be made while the clock runs.
+PASSES_TO_MEET_ALL_SIZES = 200
 
 _STATEFUL = ("objective", "optimiser", "scaler")
 
@@ -35,7 +34,8 @@ _STATEFUL = ("objective", "optimiser", "scaler")
 class Objective(nn.Module):
     """What the loop trains. `forward(*prepare(batch))` gives the loss, or named terms of which `loss` is one."""
 
-    fixed_shapes: ClassVar[bool] = True  # whether every step has tensors of the same sizes, as CUDA graphs need
+    fixed_shapes: ClassVar[bool] = True  # whether every step has tensors of the same sizes
+    few_shapes: ClassVar[bool] = False  # whether varying sizes are padded on a GPU to a few, with a CUDA graph for each
     # Whether a graph may hold `prepare` and `forward` for a whole run: they read no Python value that changes.
     replayable: ClassVar[bool] = False
 
@@ -256,14 +256,16 @@ class Trainer:
         self.rehearse(1)
         times = {"warmup_seconds": self.engine.now() - started, "compile_seconds": 0.0}
         fixed, on_cuda = self.objective.fixed_shapes, self.engine.device.type == "cuda"
-        graphs = self.compiles and fixed and on_cuda and self.engine.ranks == 1 and not self.objective.replayable
+        graphs = self.compiles and on_cuda and self.engine.ranks == 1 and not self.objective.replayable
+        graphs &= fixed or self.objective.few_shapes
+        passes = 1 if fixed else PASSES_TO_MEET_ALL_SIZES if on_cuda else 8
         if self.compiles:
             self.compute = Compiled(self.compute, self.engine, fixed, graphs)
-            times["compile_seconds"] = self.rehearse(1 if fixed else PASSES_TO_MEET_ALL_SIZES if on_cuda else 8)
+            times["compile_seconds"] = self.rehearse(1 if graphs else passes)
         if on_cuda:
             torch.cuda.reset_peak_memory_stats(self.engine.device)
         if graphs:
-            times["compile_seconds"] += self.rehearse(2)
+            times["compile_seconds"] += self.rehearse(passes + 1)
             self.recorded_mb = self.engine.peak_memory_mb()
         return times
 

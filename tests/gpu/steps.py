@@ -18,9 +18,9 @@ SMALL_METHODS = {
     "point-jepa": {"predictor_width": 24, "predictor_depth": 2, "predictor_heads": 2, "backbone.groups": 32},
     "point-jem": {"code_width": 128, "units": 8},
     "strl": {"hidden_width": 128, "code_width": 32, "view_points": 160, "neighbours": 10},
-    "pcp-mae": {"decoder_depth": 1},
-    "point-gpt": {"always_visible": 3, "backbone.generator_depth": 1},
-    "asym-dsd": {"predictor_width": 24, "predictor_depth": 1, "head_width": 64, "code_width": 32, "prototypes": 128},
+    "pcp-mae": {"decoder_depth": 2},
+    "point-gpt": {"always_visible": 3, "backbone.generator_depth": 2},
+    "asym-dsd": {"predictor_width": 24, "predictor_depth": 2, "head_width": 64, "code_width": 32, "prototypes": 128},
 }
 
 every_job = pytest.mark.parametrize("job", TRAINING)

@@ -36,7 +36,7 @@ def test_pretraining(dtype):
     inputs = method.train().arrange(points, case["target_idx"], case["context_idx"])
     case.check_training(method, method(*inputs))
     for name, features in zip(("train_predictions", "train_targets"), method.predict(*inputs), strict=True):
-        case.check(name, features.transpose(0, 1)[..., :16])
+        case.check(name, features.transpose(0, 1)[:, :, : case["target_idx"].shape[1], :16])
 
 
 @both_precisions

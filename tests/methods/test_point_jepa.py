@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 from hypothesis import given
@@ -52,3 +54,20 @@ def test_the_teacher_follows_the_student_and_has_no_dropout():
 
 def test_a_shorter_run_shortens_the_teachers_memory():
     assert 1 - JepaSettings().decay(2, 4050) == pytest.approx(0.005, rel=1e-3)
+
+
+@given(st.integers(0, 2**16), st.integers(5, 20), ratios)
+def test_padding_changes_neither_the_loss_nor_a_gradient(seed, groups, target_ratio):
+    torch.manual_seed(seed)
+    network = PointTransformer.defaults("demo").replace(groups=groups, points=32)
+    settings = PointJEPA.defaults("demo", "transformer").replace(target_ratio=target_ratio)
+    method, clouds = PointJEPA(PointTransformer(network), settings).double(), torch.rand(2, 32, 3).double()
+    passes = []
+    for on_kernels in (True, False):
+        torch.manual_seed(seed)
+        with patch("harness.kernels.ENABLED", on_kernels):
+            inputs = method.inputs(clouds)
+        assert (inputs[-1] is None) == on_kernels
+        loss = method(*inputs)
+        passes.append((loss, *torch.autograd.grad(loss, [p for p in method.parameters() if p.requires_grad])))
+    torch.testing.assert_close(*passes)

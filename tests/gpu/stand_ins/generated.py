@@ -24,7 +24,7 @@ from harness.training.compiling import Compiled, varying
 from harness.training.engine import Engine
 from tests.gpu.stand_ins.card import STEPS, objective_at_paper_width, pretend_card
 
-pytestmark = pytest.mark.usefixtures("no_compiled_code")
+pytestmark = pytest.mark.usefixtures("dense_form", "no_compiled_code")
 CPU = torch.device("cpu")
 H100, T4 = (9, 0), (7, 5)
 
@@ -133,15 +133,13 @@ def check(generator, what, backbone, capability=H100, two_blocks=True):
         pytest.skip(str(error))
     sources = generator(capability)
     steps = generate_all(*built, capability)
-    graphs = len(sources) // 2
-    assert [side for side, _ in sources] == ["forward", "backward"] * graphs
-    assert 1 <= graphs <= min(steps, 4)  # each of two varying lengths is a multiple of 8, or is not
+    assert [side for side, _ in sources] == ["forward", "backward"]
     assert all("async_compile.triton(" in source for _, source in sources)
     return steps
 
 
-def test_point_jepa_needs_few_graphs_for_all_its_lengths(generator):
-    assert check(generator, "point-jepa", "transformer") > 50
+def test_point_jepa_has_a_few_sizes_and_one_graph(generator):
+    assert 3 <= check(generator, "point-jepa", "transformer") <= 6
 
 
 @pytest.mark.parametrize(("what", "backbone"), [step for step in STEPS if step[0] != "point-jepa"])
