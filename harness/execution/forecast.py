@@ -35,9 +35,9 @@ def _estimate(job: Job, engine: Engine) -> float | None:
 
 
 def forecast(plan: Plan, measure: bool) -> pd.DataFrame:
-    """One row for each group of jobs. With `measure`, `seconds` is the time of those left."""
-    groups, engine = {job.group: job for job in plan.jobs.values()}, plan.placement.engine
-    engine = replace(engine, compile="never")  # compiling for each group would take minutes
+    """One row for each group of jobs. With `measure`, `seconds` is what those left add to the run's length."""
+    groups, slots = {job.group: job for job in plan.jobs.values()}, plan.placement.slots
+    on_cpu = plan.placement.engine.device.type == "cpu"
     planned, left = (Counter(job.group for job in jobs) for jobs in (plan.jobs.values(), plan.pending_jobs()))
     rows: list[dict[str, Any]] = []
     with progress("measuring" if measure else "planning", len(groups)) as advance:
@@ -45,9 +45,11 @@ def forecast(plan: Plan, measure: bool) -> pd.DataFrame:
             row = job.model_dump(include={"method", "backbone", "protocol", "dataset", "setting"})
             rows.append(row | {"protocol": job.stage, "jobs": planned[group], "left": left[group]})
             if measure:
+                at_once = len(slots) if on_cpu and job.id not in plan.alone and len(plan.pending) > 1 else 1
+                engine = replace(plan.placement.engine_for(at_once > 1), compile="never")  # which would take minutes
                 with engine.configured():
                     each = _estimate(job, engine) if left[group] else 0
-                rows[-1]["seconds"] = None if each is None else each * left[group]
+                rows[-1]["seconds"] = None if each is None else each * left[group] / at_once
             advance()
     return pd.DataFrame(rows)
 
@@ -73,5 +75,5 @@ def show(plan: Plan, table: pd.DataFrame) -> None:
     for reason in plan.unsupported:
         console.print(f"Not run: {reason}.")
     if "seconds" in table:
-        faster = " Compiled jobs will take less." * (plan.placement.engine.device.type == "cuda")
-        console.print(f"About {duration(table['seconds'].sum())} here, one job at a time, besides start-up.{faster}")
+        faster = " Compiling and sharing the card will shorten that." * (plan.placement.engine.device.type == "cuda")
+        console.print(f"About {duration(table['seconds'].sum())} here, besides start-up.{faster}")

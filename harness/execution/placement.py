@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from os import environ
@@ -12,8 +13,10 @@ import torch
 from harness import ranks
 from harness.errors import HarnessError
 from harness.execution.request import Request, listed
+from harness.runs.job import Job
 from harness.training import cards
 from harness.training.engine import Engine
+from harness.training.memory import available_bytes
 
 SLURM_THREADS = 4
 # As clusters name them in their GRES and features.
@@ -24,6 +27,8 @@ CARDS_WITHOUT_BFLOAT16 = re.compile(
 )
 # A fine-tuning step leaves most of a large card idle, so by default jobs share it.
 MOST_JOBS_A_CARD, CARD_BYTES_A_JOB, THREADS_A_JOB = 3, 19 * 2**30, 2
+# A reduced network's step cannot keep several threads busy, so by default its fine-tunings share the cores.
+HOST_BYTES_A_JOB = 2 * 2**30
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,11 @@ class Placement:
     machine: str  # what a `timing` job is identified with
     slots: tuple[torch.device, ...] = ()  # one for each job that runs at a time; none on Slurm
     pretrains_alone: bool = False  # whether only the other jobs share a device
+
+    def engine_for(self, shared: bool) -> Engine:
+        """A job that has the device to itself gets all threads, unless their number is fixed."""
+        share = max(1, torch.get_num_threads() // len(self.slots)) if shared else None
+        return replace(self.engine, shared=shared, threads=self.engine.threads or share)
 
     def __str__(self) -> str:
         names = ", ".join(dict.fromkeys(map(str, self.slots))) or self.engine.device.type
@@ -107,6 +117,16 @@ def _here(request: Request) -> Placement:
     share = max(1, torch.get_num_threads() // len(slots)) if len(slots) > 1 else None
     engine = replace(engines[0], threads=request.threads or share)
     return Placement(engine, engine.hardware(), slots, pretrains_alone=each > 1)
+
+
+def sharing_cores(placement: Placement, request: Request, jobs: Iterable[Job]) -> Placement:
+    """Where the request leaves it open. Finished jobs count too, so that a resumed run rounds as it began."""
+    is_open = not (request.jobs or request.threads or request.holds_objects) and placement.engine.ranks == 1
+    if not is_open or placement.slots != (torch.device("cpu"),):
+        return placement
+    tunings = sum(job.preset != "paper" and "batch_size" in job.settings.get("protocol", {}) for job in jobs)
+    count = min(tunings, torch.get_num_threads(), (available_bytes() or 0) // HOST_BYTES_A_JOB)
+    return replace(placement, slots=placement.slots * count, pretrains_alone=True) if count > 1 else placement
 
 
 def place(request: Request) -> Placement:

@@ -52,6 +52,11 @@ class Plan:
         return frozenset(job_id for job in timings for job_id in (job.id, job.parent) if job_id)
 
     @cached_property
+    def alone(self) -> frozenset[str]:
+        """The jobs that never share their device."""
+        return self.timed | {job.id for job in self.jobs.values() if job.pretrains and self.placement.pretrains_alone}
+
+    @cached_property
     def pending(self) -> dict[str, Stamp]:
         """Unfinished jobs, those whose weights are damaged, and those whose weights are needed but gone.
 

@@ -20,7 +20,7 @@ from harness.execution import datasets, imports
 from harness.execution.compute import protocol_of
 from harness.execution.overrides import Overrides
 from harness.execution.pairings import Pairing, pair
-from harness.execution.placement import place
+from harness.execution.placement import place, sharing_cores
 from harness.execution.plan import Plan
 from harness.execution.request import Request, Source, as_words, listed, plugins
 from harness.execution.running import timing_machine, versions
@@ -321,7 +321,8 @@ def make_plan(request: Request) -> Plan:
     )
     with loading.afresh():
         plan = Plan(request, preset, placement, store, recall_side_files(store))
-        plan.notes = dict.fromkeys([f"Preset {preset}, {reason}", str(placement)])
         for point in points:
             _Planner(point, plan, blank).add_all()
+    plan.placement = sharing_cores(placement, request, plan.jobs.values())
+    plan.notes = dict.fromkeys([f"Preset {preset}, {reason}", str(plan.placement)]) | plan.notes
     return plan

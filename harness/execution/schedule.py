@@ -65,9 +65,7 @@ class _Schedule:
     def __init__(self, jobs: Iterable[Job], slots: Sequence[Slot], tally: Tally) -> None:
         self.slots, self.tally, self.plan = slots, tally, tally.plan
         self.unfinished = {job.id: job for job in jobs}
-        self.alone = set(self.plan.timed)  # the jobs that get their device to themselves
-        if self.plan.placement.pretrains_alone:
-            self.alone |= {job.id for job in self.unfinished.values() if job.pretrains}
+        self.alone = set(self.plan.alone)  # and those that run out of memory beside others
         self.running: dict[Slot, tuple[Future[Record | None], Job]] = {}
         self.held_elsewhere: dict[str, float] = {}  # when to try each again
         self.announced: set[str] = set()

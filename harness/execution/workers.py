@@ -64,12 +64,14 @@ class Worker(Slot):
     def start(self, job: Job, shared: bool) -> Future[Record | None]:
         if self.here:
             return super().start(job, shared)
-        arguments = job, self.plan.store, replace(self.engine, shared=shared), self.plan.pending[job.id]
+        threads = self.engine.threads or self.plan.placement.engine_for(shared).threads
+        engine = replace(self.engine, shared=shared, threads=threads)
+        arguments = job, self.plan.store, engine, self.plan.pending[job.id]
         with suppress(BrokenProcessPool):  # it may have been killed while idle
             if self.pool:
                 return self.pool.submit(_work, *arguments)
-        threads = self.engine.threads or torch.get_num_threads()
-        self.pool = ProcessPoolExecutor(1, env=dict.fromkeys(THREAD_VARIABLES, str(threads)))
+        most = self.engine.threads or torch.get_num_threads()
+        self.pool = ProcessPoolExecutor(1, env=dict.fromkeys(THREAD_VARIABLES, str(most)))
         self.process = self.pool.submit(_serve, os.getpid())
         return self.pool.submit(_work, *arguments)
 

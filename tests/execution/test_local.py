@@ -114,7 +114,7 @@ def test_the_schedule_keeps_parents_first_and_timed_jobs_alone(jobs, devices, ch
         del running[future.job]
         future.set_result(SimpleNamespace(job=future.job, error=None))
 
-    plan = SimpleNamespace(timed=timed, placement=SimpleNamespace(pretrains_alone=False))
+    plan = SimpleNamespace(alone=timed)
     tally = SimpleNamespace(plan=plan, starting=lambda step: None, add=lambda record: ended.append(record.job))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(schedule, "wait", end_one)
@@ -158,6 +158,29 @@ def test_jobs_share_a_large_card_by_default(two_gpus, monkeypatch, gigabytes, sh
     assert len(place(Request(encoder=torch.nn.Identity())).slots) == 1
 
 
+@pytest.mark.parametrize(
+    ("options", "gigabytes", "jobs"),
+    [
+        ({}, 64, 8),
+        ({"seeds": 3}, 64, 3),
+        ({}, 5, 2),
+        ({"protocol": "linear-probe"}, 64, 1),
+        ({"preset": "paper"}, 64, 1),
+        ({"jobs": 1}, 64, 1),
+        ({"threads": 8}, 64, 1),
+    ],
+)
+def test_small_fine_tunings_share_the_cores_by_default(monkeypatch, tmp_path, options, gigabytes, jobs):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    monkeypatch.setattr("harness.execution.placement.available_bytes", lambda: gigabytes * 2**30)
+    shapes = {"dataset": "demo-parts", "pretrain_data": "demo-parts", "results": tmp_path, "device": "cpu"}
+    plan = make_plan(Request("point-jem", **{"protocol": "finetune", "preset": "small"} | shapes | options))
+    assert len(plan.placement.slots) == jobs
+    if jobs > 1:
+        assert [plan.jobs[key].kind for key in plan.alone] == ["pretrain"]
+        assert [plan.placement.engine_for(shared).threads for shared in (True, False)] == [8 // jobs, None]
+
+
 def test_a_job_that_runs_out_of_shared_memory_is_tried_once_alone():
     jobs, tries, ended = (
         [SimpleNamespace(id=name, title=name, parent=None, pretrains=name == "c") for name in "abc"],
@@ -172,7 +195,7 @@ def test_a_job_that_runs_out_of_shared_memory_is_tried_once_alone():
             (future := Future()).set_result(SimpleNamespace(job=job.id, error="Out of memory." if fails else None))
             return future
 
-    plan = SimpleNamespace(timed=(), placement=SimpleNamespace(pretrains_alone=True), pending={})
+    plan = SimpleNamespace(alone={"c"}, pending={})
     plan.store = SimpleNamespace(stamp=str.upper)
     tally = SimpleNamespace(plan=plan, starting=lambda job: None, add=lambda r: ended.update({r.job: r.error}))
     schedule.schedule(jobs, [Cramped(None, SimpleNamespace(device="card")) for _ in range(2)], tally)
