@@ -24,7 +24,7 @@ ENABLED = True
 
 
 def runs_on_cpu_kernels(x: Tensor) -> bool:
-    """False on accelerators, in float16 and while tracing, where the dense form is the one to compile."""
+    """Whether the CPU's kernels apply. Accelerators, float16 and the compiler take a layer's dense form."""
     return ENABLED and x.is_cpu and not torch.compiler.is_compiling() and autocast_type(x) != torch.float16
 
 
@@ -56,7 +56,7 @@ def _as_array(tensor: Tensor) -> np.ndarray:
 
 @functools.lru_cache(1)  # setting it takes as long as a small kernel
 def _use_threads(count: int, caller: int) -> None:
-    """Numba keeps a count for each calling thread."""
+    """Sets Numba's number of threads, which it keeps apart for each calling thread."""
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     torch.set_num_threads(count)  # the two can share one OpenMP runtime, whose count Numba resets when it starts
 

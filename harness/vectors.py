@@ -150,7 +150,7 @@ def _power_of_two(typing: Any, whole: Any) -> Any:
 
 @njit(inline="always")
 def exp(x: Any) -> Any:
-    """For float32 and x ≤ 0. Results stop at e⁻⁶⁰, as arithmetic on the tiniest floats is slow."""
+    """eˣ for float32 and x ≤ 0. Results stop at e⁻⁶⁰, as arithmetic on the tiniest floats is slow."""
     x = where(0 - x > 60, -60, x)
     whole = 1.442695041 * x + 12582912 - 12582912  # adding 1.5 · 2²³ rounds
     x = x - 0.693145752 * whole - 1.42860677e-6 * whole
@@ -161,7 +161,7 @@ def exp(x: Any) -> Any:
 
 @intrinsic
 def largest(typing: Any, vector: Any) -> Any:
-    """Of lanes that hold no NaN."""
+    """The largest lane. No lane may hold a NaN."""
 
     def generate(context: Any, code: Any, signature: Any, values: Any) -> Any:
         element = values[0].type.element

@@ -57,7 +57,7 @@ class DsdSettings(TrainingSettings):
         return step / warmup if step < warmup else 1
 
     def learning_rate(self, step: int, steps: int) -> float:
-        """It moves with every step, not once an epoch."""
+        """The rate, which moves with every step and not once an epoch."""
         step = max(0, step + self.schedule_offset * steps // self.epochs)
         rise = self.warmed_up(step, steps)
         return self.start_lr + (self.lr - self.start_lr) * rise if rise < 1 else self.rate_at_stage(step, steps)
@@ -100,7 +100,7 @@ class PrototypeHead(nn.Module):
 
 
 class Predictor(nn.Module):
-    """Each hidden patch attends to the visible ones alone, so it cannot read the shape off the other hidden centres."""
+    """Predicts each hidden patch from the visible ones alone. Other hidden centres would give the shape away."""
 
     def __init__(self, width: int, settings: DsdSettings) -> None:
         super().__init__()
@@ -216,14 +216,14 @@ class AsymDSD(Method):
         seen, hidden = order[..., : self.visible], order[..., self.visible :]
 
         def for_masks(rows: Tensor, index: Tensor) -> Tensor:
-            """(crops, G, width) to (crops · masks, chosen patches, width)."""
+            """Each mask's chosen patches: (crops, G, width) to (crops · masks, chosen patches, width)."""
             return gather(rows, index).flatten(0, 1)
 
         def log_probabilities(head: int, tokens: Tensor) -> Tensor:
             return (self.heads[head](tokens) / s.student_temperature).log_softmax(-1)
 
         def class_loss(wanted: Tensor, tokens: Tensor) -> Tensor:
-            """Over all pairs of a shape's teacher crops and student views. The mean of products is that of means."""
+            """Cross-entropy over all pairs of a shape's teacher crops and student views, from their means."""
             return -(wanted.mean(1) * log_probabilities(0, tokens).mean(1)).sum(1).mean()
 
         tokens, positions = backbone.embed(patches, centres)

@@ -26,7 +26,7 @@ class GptSettings(TrainingSettings):
 
 
 def attention_mask(hidden: Tensor) -> Tensor:
-    """(G, G): a row sees itself, and the earlier ones that are not `hidden`."""
+    """The mask (G, G) in which a row sees itself, and the earlier rows that are not `hidden`."""
     itself = torch.eye(len(hidden), dtype=torch.bool, device=hidden.device)
     return causal_mask(len(hidden), hidden) & (~hidden | itself)
 

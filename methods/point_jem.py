@@ -73,7 +73,7 @@ def joint_entropy_terms(first: Tensor, second: Tensor) -> dict[str, Tensor]:
 
 
 def mutual_information(codes: Tensor) -> Tensor:
-    """In bits, between each two segments of probabilities (clouds, segments, units)."""
+    """The mutual information in bits between each two segments of probabilities (clouds, segments, units)."""
     clouds, segments, units = codes.shape
     joint = (codes.flatten(1).T @ codes.flatten(1) / clouds).clamp(min=PROBABILITY_FLOOR**2)
     logs = codes.mean(0).flatten().clamp(min=PROBABILITY_FLOOR).log2()

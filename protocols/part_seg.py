@@ -48,7 +48,7 @@ def shape_ious(logits: Tensor, truth: Tensor, own_parts: Tensor, restricted: boo
 
 
 def mious(ious: np.ndarray, categories: np.ndarray, names: Sequence[str]) -> dict[str, float]:
-    """In percent. Categories without test shapes are left out."""
+    """Instance, category and per-category mIoU, in percent. Categories without test shapes are left out."""
     each = {f"miou/{names[c].lower()}": 100 * float(ious[categories == c].mean()) for c in np.unique(categories)}
     return {"instance_miou": 100 * float(ious.mean()), "category_miou": float(np.mean(list(each.values()))), **each}
 
@@ -87,7 +87,7 @@ class PartSegmentation(Finetuning):
 
     @torch.no_grad()
     def exhibits(self, model: Supervised, trial: Trial) -> dict[str, Exhibit]:
-        """Shapes at even steps through the categories, so not chosen by their scores; and the frozen features."""
+        """The parts of a few shapes, taken at even steps through the categories, and a map of the frozen features."""
         test, names, engine = self.dataset.test, self.dataset.class_names, trial.engine
         assert test.labels is not None
         steps = np.linspace(0, len(test) - 1, min(SHAPES_DRAWN, len(test))).astype(int)

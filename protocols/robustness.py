@@ -54,7 +54,7 @@ class Robustness(Finetuning):
         return RobustnessSettings(**self.setup.recipe("classification").model_dump())
 
     def _official(self, recipe: Recipe) -> list[Path]:
-        """The files hold test shapes, at one size."""
+        """ModelNet-C's files, where they fit the job: they hold test shapes, at one size."""
         fit = self.dataset.name == "modelnet40" and not self.setup.validating and recipe.points == OFFICIAL_POINTS
         return modelnet_c.official_files(self.setup.data_folder) if fit else []
 
@@ -105,7 +105,10 @@ class Robustness(Finetuning):
 
     @torch.no_grad()
     def _correct(self, model: Supervised, shapes: Split, trial: Trial) -> np.ndarray:
-        """Each cloud goes in whole and as it is: sampling or normalising would undo some corruptions."""
+        """Whether each shape is classed rightly.
+
+        Clouds go in as they are: sampling or normalising would undo corruptions.
+        """
         batches = Batches(shapes, trial.engine.device).in_order(evaluation_batch_size(model.recipe, trial.engine))
         with trial.engine.autocast():
             predictions = torch.cat([model.logits(batch.points).argmax(1) for batch in batches])

@@ -22,7 +22,7 @@ SCALARS = {bool, int, float, str}
 
 
 def _setting_type(default: Any, annotation: Any = inspect.Parameter.empty) -> Any:
-    """None for an argument that `--set` could not spell, such as a layer's class."""
+    """An argument's type as a setting. None where `--set` could not spell it, as for a layer's class."""
     if isinstance(default, tuple | list):
         kinds = {_setting_type(item) for item in default}
         kinds -= {int} if float in kinds else set()
@@ -76,12 +76,12 @@ def _measured_width(module: nn.Module, name: str, points: int) -> int:
 
 
 def _as_written(value: Any, default: Any) -> Any:
-    """Settings hold tuples, but a constructor may count on its lists."""
+    """The value in its default's containers. Settings hold tuples, but a constructor may count on its lists."""
     return type(default)(_as_written(item, default[0]) for item in value) if isinstance(value, tuple) else value
 
 
 class _TunedWithAdamW(Backbone):
-    """At the top level, so that a job's id can leave out the code that only chooses its recipe."""
+    """A plain module's recipe. It is at the top level so that a pretraining's id can leave it out."""
 
     @classmethod
     def recipe(cls, settings: Any, purpose: Purpose, benchmark: str | None, preset: Preset) -> Recipe:
@@ -92,7 +92,7 @@ class _TunedWithAdamW(Backbone):
 
 
 def adapted(encoder: Encoder, name: str, module: str, points: int | None = None) -> type[Backbone]:
-    """`module` is the Python module that the class will belong to, whose code then identifies its jobs."""
+    """The backbone class of an encoder. It will belong to the Python `module`, whose code then identifies its jobs."""
     arguments = _arguments(encoder, name)
     fields: dict[str, Any] = {
         key: (kind, Field(usual, validate_default=True)) for key, (kind, usual) in arguments.items() if key != "points"
@@ -134,7 +134,7 @@ def adapted(encoder: Encoder, name: str, module: str, points: int | None = None)
 
 
 def as_backbone(encoder: Encoder, name: str, points: int | None = None) -> type[Backbone]:
-    """`encoder` is a module, whose weights are kept, or a class or function whose arguments become settings.
+    """Makes a backbone of a module, whose weights are kept, or of a class or function, whose arguments become settings.
 
     Its `forward` takes clouds (B, N, 3), or `(pos, batch)`, and returns (B, features). `points` is N under every
     preset; without it N follows the preset.

@@ -63,12 +63,15 @@ class Backbone(nn.Module):
 
     @classmethod
     def probe_recipe(cls, settings: Any) -> ProbeRecipe:
-        """The first points, as STRL, OcCo and CrossPoint take them."""
+        """How frozen features are probed.
+
+        By default a cloud's first points are taken, as in STRL, OcCo and CrossPoint.
+        """
         return ProbeRecipe(points=settings.points, sampling="first")
 
     @classmethod
     def recipe(cls, settings: Any, purpose: Purpose, benchmark: str | None, preset: Preset) -> Recipe:
-        """DGCNN's published recipes, which PointNet shares."""
+        """How the backbone is fine-tuned. By default these are DGCNN's published recipes, which PointNet shares."""
         sgd = Recipe(
             points=settings.points, sampling="first", optimiser="sgd", lr=0.1, final_lr=1e-3, weight_decay=1e-4
         )
@@ -99,5 +102,5 @@ class Backbone(nn.Module):
         return PartSegmenter(self, self.feature_width, self.local_width, self.head_width, categories, parts)
 
     def freezable_parameters(self) -> Iterator[nn.Parameter]:
-        """Those that a recipe's `frozen_part=blocks` holds still."""
+        """The parameters that a recipe's `frozen_part=blocks` holds still."""
         return self.parameters()

@@ -54,7 +54,7 @@ def causal_mask(rows: int, like: Tensor) -> Tensor:
 
 
 class NormFirstBlock(Block):
-    """The first LayerNorm acts on the residual stream itself, and not on the attention's input alone."""
+    """A block whose first LayerNorm acts on the residual stream itself, and not on the attention's input alone."""
 
     def __init__(self, settings: CausalSettings, drop_path: float) -> None:
         super().__init__(settings.width, settings.heads, drop_path, settings.dropout, settings.attention_dropout, True)

@@ -10,7 +10,10 @@ ORIGIN_CENTRES = Difference("origin_centres", text="patch centres may lie at the
 
 
 def timm_schedule(epochs: int, cosine: str = "whole-run") -> dict[str, Any]:
-    """The released loops step the rate one epoch late. All but segmentation's run one epoch more than they say."""
+    """Point-MAE's schedule.
+
+    The released loops step the rate one epoch late, and all but segmentation's run one more.
+    """
     return {"epochs": epochs, "warmup": 10 / epochs, "cosine": cosine, "schedule_offset": -1}
 
 

@@ -104,7 +104,7 @@ class RmsTransformer(PatchTransformer):
         return torch.cat([self.class_token.expand(tokens.shape[0], 1, -1), tokens], 1), F.pad(positions, (0, 0, 1, 0))
 
     def encode(self, tokens: Tensor, positions: Tensor, rows: slice | None = None) -> Tensor:
-        """(B, 1 + G, width), or only those `rows`. The class token is the first."""
+        """The encoded tokens (B, 1 + G, width), or only those `rows`. The class token is the first."""
         return self.encoder(*self.with_class_token(tokens, positions), rows)
 
     def forward(self, points: Tensor, groups: int | None = None) -> Tensor:

@@ -80,7 +80,7 @@ def initialise(network: Network, draw: Callable[[Tensor], object] = lambda weigh
 
 
 def blocks_to_read(depth: int) -> list[int]:
-    """For a segmenter: the last block of each third."""
+    """The blocks whose outputs a segmenter reads: the last of each third."""
     return sorted({(depth * third - 1) // 3 for third in (1, 2, 3)})
 
 
@@ -145,7 +145,7 @@ class PatchTransformer(Backbone):
         return shortened(recipe.replace(warmup=10 / recipe.epochs, backbone=network), purpose, preset)
 
     def centres(self, points: Tensor, groups: int | None = None) -> Tensor:
-        """(B, G, 3). `groups` replaces the setting, as a small crop needs fewer patches."""
+        """The patches' centres (B, G, 3). `groups` replaces the setting, as a small crop needs fewer patches."""
         return gather(points, farthest_points(points, groups or self.settings.groups, self.settings.random_start))
 
     def patches(self, points: Tensor, centres: Tensor) -> Tensor:

@@ -95,7 +95,7 @@ def backbone_in(plugin: Plugin) -> type[Backbone]:
 
 
 def backbone_plugin(name: str, method: str) -> Plugin:
-    """Only among the plug-ins that are already here: a file never decides which code runs."""
+    """The plug-in that defines a stored backbone, from those already here: a file never decides which code runs."""
     if plugin := discover("backbone").get(name):
         return plugin
     if (plugin := discover("method").get(method)) and plugin.module():
@@ -169,7 +169,10 @@ class Weights:
 
     @classmethod
     def load(cls, path: Path, backbone: type[nn.Module] | None = None) -> "Weights":
-        """`backbone`, which may be a plain module's class, is needed only where no plug-in here defines it."""
+        """Reads a weights file.
+
+        `backbone`, which may be a plain module's class, is needed where no plug-in defines it.
+        """
         try:
             metadata, tensors = _read(path)
             provenance = Provenance.model_validate_json(metadata["provenance"])

@@ -68,7 +68,7 @@ def _tuned_weights(model: Supervised, data: Dataset) -> Weights:
 
 
 class Finetuning(Protocol):
-    """Classifies, unless a subclass replaces `model` and `read`."""
+    """A protocol that fine-tunes. It classifies, unless a subclass replaces `model` and `read`."""
 
     def task(self, setting: str, recipe: Recipe, shapes: int, **more: Any) -> Task:
         """A task that trains on `shapes` shapes, all in one batch if they are fewer than the recipe's."""

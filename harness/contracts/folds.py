@@ -36,7 +36,7 @@ def eligible_classes(dataset: Dataset, shot: int, queries: int) -> np.ndarray:
 
 
 def draw_fold(dataset: Dataset, way: int, shot: int, queries: int, fold: int) -> Dataset:
-    """Depends on its arguments alone, so every method meets the same folds."""
+    """A few-shot fold. It depends on its arguments alone, so every method meets the same folds."""
     random = np.random.default_rng([way, shot, fold])
     classes = random.choice(eligible_classes(dataset, shot, queries), way, replace=False)
 
@@ -49,7 +49,7 @@ def draw_fold(dataset: Dataset, way: int, shot: int, queries: int, fold: int) ->
 
 
 class Folds(Protocol):
-    """Its settings extend `FoldSettings`, and `problem` gives a job's fold."""
+    """A protocol on few-shot folds. Its settings extend `FoldSettings`, and `problem` gives a job's fold."""
 
     def queries(self) -> int:
         """The default for each class's test shapes. A validation set may have fewer than the published folds."""

@@ -93,7 +93,10 @@ class Trial:
 
 
 class Protocol:
-    """Fixes data, split, metric and seeds. Raise `UnsupportedError` from `tasks` for a pairing that cannot work."""
+    """A way to score: data, split, metric and seeds.
+
+    `tasks` raises `UnsupportedError` for a pairing that cannot work.
+    """
 
     datasets: ClassVar[tuple[str, ...]] = ("modelnet40",)
     per_point: ClassVar[bool] = False  # needs the backbone's segmentation variant
@@ -107,7 +110,7 @@ class Protocol:
 
     @classmethod
     def metric(cls, name: str) -> Metric:
-        """A breakdown, such as `miou/car`, has the unit and direction of what comes before its slash."""
+        """A metric's unit and direction. A breakdown, such as `miou/car`, has those of what comes before its slash."""
         return cls.metrics.get(name) or cls.metrics.get(name.partition("/")[0]) or usual_metric(name)
 
     def defaults(self) -> Settings:
@@ -119,7 +122,7 @@ class Protocol:
         return [Task("default", settings, self.setup.seeds)]
 
     def evaluate(self, trial: Trial) -> Outcome | tuple[Outcome, Weights]:
-        """Returned weights are stored if another task starts from them."""
+        """Does one job. Weights that it returns are stored if another task starts from them."""
         raise NotImplementedError
 
     def estimate_seconds(self, trial: Trial) -> float | None:
@@ -128,7 +131,7 @@ class Protocol:
 
 
 def accuracies(predictions: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """Overall, and the mean over the classes that have test shapes."""
+    """Accuracy in percent: overall, and as the mean over the classes that have test shapes."""
     correct = predictions == labels
     by_class = [correct[labels == label].mean() for label in np.unique(labels)]
     return {"accuracy": 100 * float(correct.mean()), "class_accuracy": 100 * float(np.mean(by_class))}

@@ -16,7 +16,7 @@ def uniform(low: float, high: float, *shape: int, like: Tensor) -> Tensor:
 
 
 def random_indices(points: Tensor, count: int, priority: Tensor | None = None, shuffled: bool = False) -> Tensor:
-    """(B, count), drawn without replacement. Too small a cloud is repeated.
+    """Indices (B, count), drawn without replacement. Too small a cloud is repeated.
 
     Points of a higher `priority`, whole numbers (B, N), are used up first. The order is random only if `shuffled`.
     """

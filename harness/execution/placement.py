@@ -39,7 +39,7 @@ class Placement:
     pretrains_alone: bool = False  # whether only the other jobs share a device
 
     def engine_for(self, shared: bool) -> Engine:
-        """A job that has the device to itself gets all threads, unless their number is fixed."""
+        """A job's engine. One that has the device to itself gets all threads, unless their number is fixed."""
         share = max(1, torch.get_num_threads() // len(self.slots)) if shared else None
         return replace(self.engine, shared=shared, threads=self.engine.threads or share)
 
@@ -71,7 +71,7 @@ def _slurm_precision(request: Request) -> str:
 
 
 def _on_slurm(request: Request) -> Placement:
-    """The submitting machine may have no GPU, so none is looked for."""
+    """The placement of jobs on Slurm. The submitting machine may have no GPU, so none is looked for."""
     kind = ",".join(listed(request.device)) or ("cpu" if request.gpus == 0 else "cuda")
     if kind not in ("cpu", "cuda") or (kind == "cuda" and request.gpus == 0):
         raise HarnessError("Slurm picks the GPUs. Pass --gpus N, or --device cpu for none.")
@@ -95,7 +95,7 @@ def _under_torchrun(request: Request) -> Placement:
 
 
 def _jobs_a_card(request: Request, engines: list[Engine]) -> int:
-    """Where the request leaves it open."""
+    """How many jobs share each card, unless the request says."""
     if request.jobs or request.holds_objects or engines[0].device.type != "cuda":
         return 1
     if {card.shareable for card in cards.listed_cards()} != {True}:
@@ -120,7 +120,10 @@ def _here(request: Request) -> Placement:
 
 
 def sharing_cores(placement: Placement, request: Request, jobs: Iterable[Job]) -> Placement:
-    """Where the request leaves it open. Finished jobs count too, so that a resumed run rounds as it began."""
+    """Lets small fine-tunings run side by side, unless the request sets `jobs` or `threads`.
+
+    Finished jobs count too, so that a resumed run has the threads that it began with.
+    """
     is_open = not (request.jobs or request.threads or request.holds_objects) and placement.engine.ranks == 1
     if not is_open or placement.slots != (torch.device("cpu"),):
         return placement

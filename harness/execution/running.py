@@ -127,7 +127,7 @@ def _keep(record: Record, outcome: Outcome, weights: Weights | None, store: Stor
 
 
 def run_job(job: Job, store: Store, engine: Engine, planned: Stamp = None) -> Record | None:
-    """None if another process holds the job. `planned` is the stamp that its record had when it was planned."""
+    """The job's record, or None if another process holds it. `planned` is its record's stamp when it was planned."""
     started = time.perf_counter()
     with ExitStack() as held, loading.afresh():
         try:

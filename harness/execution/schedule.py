@@ -74,7 +74,7 @@ class _Schedule:
         return job.id not in self.alone and sum(other.engine.device == slot.engine.device for other in self.slots) > 1
 
     def slot_for(self, job: Job) -> Slot | None:
-        """A job that is to be alone starts on an idle device, and keeps it."""
+        """A free slot for the job, if any. One that is to be alone needs an idle device, and keeps it."""
         taken = {slot.engine.device for slot, (_, other) in self.running.items() if {job.id, other.id} & self.alone}
         return next((slot for slot in self.slots if slot not in self.running and slot.engine.device not in taken), None)
 
@@ -112,7 +112,7 @@ class _Schedule:
 
 
 def schedule(jobs: Iterable[Job], slots: Sequence[Slot], tally: Tally) -> None:
-    """Returns once each job has ended, here or in another process."""
+    """Runs the jobs, and returns once each has ended, here or in another process."""
     state = _Schedule(jobs, slots, tally)
     while state.unfinished:
         state.start_all_that_can()

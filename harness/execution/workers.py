@@ -103,7 +103,7 @@ class Worker(Slot):
             self.pool.shutdown()
 
     def ask_to_stop(self) -> None:
-        """A job that is training saves its state first."""
+        """Tells the worker's process to stop. A job that is training saves its state first."""
         with suppress(BrokenProcessPool, ProcessLookupError):
             if self.pool:
                 os.kill(self.process.result(), signal.SIGTERM)

@@ -96,7 +96,7 @@ def _select_smallest(row: np.ndarray, values: np.ndarray, columns: np.ndarray, o
 
 @njit
 def _selection_buffers(like: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The row is padded to whole pairs of vectors with NaNs, which no comparison picks."""
+    """Scratch space for selecting. Its row is padded to whole pairs of vectors with NaNs, which no comparison picks."""
     size = -(-like.shape[2] // (2 * LANES)) * 2 * LANES
     return np.full(size, np.nan, like.dtype), np.empty(size + LANES, like.dtype), np.empty(size + 4, np.int64)
 

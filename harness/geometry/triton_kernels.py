@@ -17,13 +17,13 @@ CHANNELS_AT_ONCE = constexpr(16)
 
 @triton.jit
 def _bits(values: tensor) -> tensor:
-    """Non-negative floats order as their bits do. A NaN counts as infinite."""
+    """The bits of non-negative floats, which order as the floats do. A NaN counts as infinite."""
     return tl.where(values < INFINITY, values, INFINITY).to(tl.int32, bitcast=True)
 
 
 @triton.jit
 def _squared_length(x: tensor, y: tensor, z: tensor) -> tensor:
-    """Fused by hand, so that it rounds alike wherever it is inlined."""
+    """x² + y² + z², fused by hand so that it rounds alike wherever it is inlined."""
     return tl.fma(z, z, tl.fma(y, y, x * x))
 
 
@@ -39,7 +39,7 @@ def _load_points(cloud: tensor, index: tensor) -> tl.tuple:
 
 @triton.jit(do_not_specialize=["size", "steps"])
 def farthest_points(points: tensor, start: tensor, path: tensor, size: tensor, steps: tensor, BLOCK: constexpr) -> None:
-    """One program for each cloud, which stays in registers. Padding repeats the last point, so it never wins."""
+    """Farthest point sampling of a cloud that stays in registers. Padding repeats the last point, so it never wins."""
     cloud, index = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     points += cloud * size * 3
     path += cloud * steps
@@ -58,7 +58,7 @@ def farthest_points(points: tensor, start: tensor, path: tensor, size: tensor, s
 def farthest_points_streamed(
     axes: tensor, nearest: tensor, start: tensor, path: tensor, size: tensor, steps: tensor, BLOCK: constexpr
 ) -> None:
-    """For clouds (B, 3, N) too large for registers. `nearest` (B, N) begins as infinity, and is read block by block."""
+    """Farthest point sampling of clouds (B, 3, N) too large for registers. `nearest` (B, N) begins as infinity."""
     cloud, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     axes += cloud * size * 3
     nearest += cloud * size
@@ -114,7 +114,7 @@ def _keys(source: tensor, columns: tensor, size: tensor, query: tl.tuple, STORED
 def select_nearest(
     source: tensor, queries: tensor, out: tensor, count: tensor, size: tensor, k: tensor, WIDTH: constexpr
 ) -> None:
-    """One warp for each query. `source` holds clouds (B, 3, N), or without `queries` the keys (B, Q, N).
+    """Nearest neighbours, a warp a query. `source` holds clouds (B, 3, N), or without `queries` the keys (B, Q, N).
 
     The row is cut into at most WIDTH segments of WIDTH points, and only each segment's least key is kept. The next
     neighbour lies in the segment with the least of those, so finding it reads that segment alone: N + k√N in all.

@@ -18,7 +18,10 @@ Function = Callable[..., Tensor]
 
 
 def probes(name: str) -> list[tuple[Any, ...]]:
-    """Arguments on the host. Small whole numbers make all arithmetic exact and ties common, so no tolerance is due."""
+    """Trial arguments for a kernel.
+
+    Small whole numbers make arithmetic exact and ties common, so results must be equal.
+    """
     generator = torch.Generator().manual_seed(0)
 
     def draw(*shape: int, below: int = 32, dtype: torch.dtype = torch.float32) -> Tensor:

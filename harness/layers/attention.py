@@ -86,7 +86,7 @@ class Block(nn.Module):
         return _AddToRows.apply(stream, survivors, branch(*(x.index_select(0, survivors) for x in inputs)), gain)
 
     def forward(self, x: Tensor, rows: Rows = None, mask: Tensor | None = None) -> Tensor:
-        """With `rows`, only those tokens' outputs are computed.
+        """The block's output for all tokens, or only for `rows`.
 
         `mask`, (tokens, tokens) or (B, tokens, tokens), is true where a row may attend to a column.
         """

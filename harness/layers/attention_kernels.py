@@ -22,7 +22,7 @@ def _multiply(first: np.ndarray, second: np.ndarray, start: np.ndarray, out: np.
 
 @kernel
 def _attend(qkv: np.ndarray, rows: np.ndarray, mask: np.ndarray, for_out: np.ndarray, out: np.ndarray) -> None:
-    """`out` is (clouds, rows, 1, heads, width); or, given that one's gradient `for_out`, it receives qkv's.
+    """Attention into `out` (clouds, rows, 1, heads, width); or, given that one's gradient `for_out`, qkv's gradient.
 
     Scores are (keys, LANES queries), so that the softmax runs down the lanes, and never leave the cache.
     """
@@ -82,7 +82,7 @@ def _attend(qkv: np.ndarray, rows: np.ndarray, mask: np.ndarray, for_out: np.nda
 
 
 class Attention(torch.autograd.Function):
-    """Of the tokens `rows` to all. qkv is (clouds, tokens, 3, heads, width).
+    """Attention from the tokens `rows` to all tokens. qkv is (clouds, tokens, 3, heads, width).
 
     `mask`, unless empty, multiplies the weights, and is (clouds, heads, rows, tokens).
     """

@@ -21,7 +21,7 @@ BLOCK = 256
 
 
 class _Covariance(torch.autograd.Function):
-    """One matrix product each way, and no centred copy of the rows is kept."""
+    """The rows' mean and covariance, in one matrix product each way and without a centred copy."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -125,7 +125,7 @@ def column_moments(z: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _Moments(torch.autograd.Function):
-    """Hands z on, so that the moments' gradient can be added in place to the one that comes back for z."""
+    """Mean and variance. It also hands z on, so that their gradient can be added in place to z's own."""
 
     @staticmethod
     def forward(ctx: Any, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:

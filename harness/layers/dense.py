@@ -10,7 +10,7 @@ from harness.layers.pooling import max_and_mean, normalised_max_and_mean
 
 
 class Dense(nn.Module):
-    """Maps the last axis, with statistics over all the others. `slope` 0 is ReLU."""
+    """Linear, BatchNorm and LeakyReLU on the last axis, with statistics over all others. `slope` 0 is ReLU."""
 
     def __init__(self, inputs: int, outputs: int, slope: float = 0, bias: bool = False) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class Dense(nn.Module):
         return activate(linear_max(x, weight) + bias, self.slope)
 
     def then_max_and_mean(self, x: Tensor) -> Tensor:
-        """(B, N, inputs) to (B, 2 · outputs)."""
+        """The layer's maximum and mean over the points: (B, N, inputs) to (B, 2 · outputs)."""
         if runs_on_cpu_kernels(x):
             return normalised_max_and_mean(*scale_and_shift(self.linear(x), self.norm), self.slope)
         return max_and_mean(self(x))

@@ -60,7 +60,7 @@ class EdgeConv(nn.Module):
         return self.second.then_max(activate(gather(u, neighbours) + v[:, :, None], SLOPE))
 
     def _on_cpu(self, u: Tensor, v: Tensor, neighbours: Tensor, signs: Tensor) -> Tensor:
-        """One visit to the edges gives both their maximum and their moments."""
+        """The layer on the CPU's kernels, where one visit to the edges gives both their maximum and their moments."""
         first, second, edges = self.first.norm, self.second, neighbours.numel()
         if second is None or first.training:
             best, mean, variance = EdgeMaxAndMoments.apply(u, v, neighbours, first.training)

@@ -54,7 +54,7 @@ def _scan_edges_backward(
     for_u: np.ndarray,
     for_v: np.ndarray,
 ) -> None:
-    """The moments give each edge a gradient that is linear in its value. It goes to both the edge's ends."""
+    """Sends each edge's gradient to both its ends. The moments' share of it is linear in the edge's value."""
     for cloud in prange(len(u)):
         for point in range(u.shape[1]):
             for j in range(0, u.shape[2], LANES):

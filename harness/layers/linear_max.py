@@ -42,7 +42,10 @@ def add_winners_gradients(
     for_weight: np.ndarray,
     for_offset: np.ndarray,
 ) -> None:
-    """`for_weight` has a share for each thread. Where `for_offset` has rows, x is relu(· + offset)."""
+    """Adds the winning rows' gradients, to a share of `for_weight` for each thread.
+
+    Where `for_offset` has rows, x is relu(· + offset).
+    """
     groups, rows, inputs = x.shape
     shares = len(for_weight)
     for share in prange(shares):
@@ -90,7 +93,7 @@ class _LinearMax(torch.autograd.Function):
 
 
 class _TwoLayerMax(torch.autograd.Function):
-    """Goes through a chunk of groups at a time, and makes the wide hidden layer again rather than keep it."""
+    """`two_layer_max`, a chunk of groups at a time. It makes the wide hidden layer again rather than keep it."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, offset: Tensor, first: Tensor, second: Tensor) -> Tensor:

@@ -23,7 +23,10 @@ class PatchEmbedding(nn.Module):
         self.mix, self.out = Dense(4 * hidden, 4 * hidden, bias=bias), nn.Linear(4 * hidden, outputs)
 
     def forward(self, patches: Tensor, trained: int | None = None) -> Tensor:
-        """(B, G, K, 3) to (B, G, outputs). Only the first `trained` tokens carry gradients; all count in BatchNorm."""
+        """Tokens (B, G, outputs) of patches (B, G, K, 3).
+
+        Only the first `trained` carry gradients; all count in BatchNorm.
+        """
         h = self.first(patches)
         for_pooled, for_point = self.mix.linear.weight.chunk(2, 1)
         pooled = linear_max(h, self.widen.weight) + self.widen.bias

@@ -75,7 +75,7 @@ def normalised_max_and_mean(z: Tensor, scale: Tensor, shift: Tensor, slope: floa
 
 
 def max_and_mean(x: Tensor) -> Tensor:
-    """(B, N, C) to (B, 2C)."""
+    """Each channel's maximum and mean over the points: (B, N, C) to (B, 2C)."""
     if not runs_on_cpu_kernels(x):
         return torch.cat([x.max(1).values, x.mean(1)], 1)
     ones = at_least_float32(x.new_ones(x.shape[2]))

@@ -22,7 +22,7 @@ class Card(NamedTuple):
 
 
 def listed_cards() -> list[Card]:
-    """Empty without a driver, and where the user has hidden the cards."""
+    """The cards that `nvidia-smi` lists: none without a driver, or where the user has hidden them."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
         return []
     command = ["nvidia-smi", "--query-gpu=name,compute_cap,driver_version,compute_mode", "--format=csv,noheader"]
@@ -37,7 +37,7 @@ def listed_cards() -> list[Card]:
 
 
 def _install_line(capability: tuple[int, ...], driver: int = 0) -> str:
-    """CUDA 13 needs a new driver and dropped the cards before Turing. CUDA 12.6 has none after Hopper."""
+    """The pip command for this card. CUDA 13 needs a new driver and Turing; CUDA 12.6 ends with Hopper."""
     recent = driver >= FIRST_DRIVERS["13"] and capability >= TURING
     build = "cu130" if recent else "cu129" if capability >= BLACKWELL else "cu126"
     version = torch.__version__.partition("+")[0]
@@ -45,7 +45,7 @@ def _install_line(capability: tuple[int, ...], driver: int = 0) -> str:
 
 
 def check_no_card_is_missed() -> None:
-    """For when torch sees no GPU. Going on would swap the paper's preset on a GPU for a small one on the CPU."""
+    """Raises if there is a card that torch cannot see. Going on would run a small preset on the CPU instead."""
     for card in listed_cards()[:1]:
         cuda, install = torch.version.cuda, _install_line(card.capability, card.driver)
         if card.driver < FIRST_DRIVERS["12"]:
@@ -60,7 +60,7 @@ def check_no_card_is_missed() -> None:
 
 
 def check_kernels_exist(device: torch.device) -> None:
-    """Machine code serves later cards of its own generation, and PTX (`compute_`) serves all later cards."""
+    """Raises unless torch has machine code of the card's generation, or PTX (`compute_`) of that or an earlier one."""
     capability = torch.cuda.get_device_capability(device)
     builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     if builds and not any(

@@ -23,7 +23,7 @@ def varying(value: Tensor | int) -> Any:
 
 
 class Compiled:
-    """Compiling happens inside calls: the first, and any that follows a change such as the thaw of an encoder."""
+    """A function that is compiled at its first call, and again after a change such as the thaw of an encoder."""
 
     def __init__(
         self, eager: Callable[..., Any], engine: Engine, fixed_shapes: bool = True, cuda_graphs: bool = False

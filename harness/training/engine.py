@@ -48,7 +48,7 @@ def _device(name: str | None) -> torch.device:
 
 
 def _forbid_tf32(restore: ExitStack) -> None:
-    """NVIDIA's containers round float32 products to 10 bits, and cuDNN does so by default."""
+    """Turns off TF32, which cuDNN and NVIDIA's containers use by default. It rounds float32 products to 10 bits."""
     backends: Any = torch.backends
     for operation in (backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.conv, backends.cudnn.rnn):
         restore.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
@@ -80,7 +80,7 @@ class Engine:
 
     @classmethod
     def choose(cls, device: str | None = None, precision: str | None = None, compile: str = "auto") -> "Engine":
-        """By default CUDA where there is one, in bfloat16, or float16 on cards older than Ampere."""
+        """The engine asked for: by default CUDA where there is one, in bfloat16, or float16 before Ampere."""
         chosen = _device(device)
         if chosen.type == "cuda":
             cards.check_kernels_exist(chosen)
@@ -118,7 +118,7 @@ class Engine:
         return "" if self.compile == "auto" else f", --compile {self.compile}"
 
     def once(self, function: Callable[[], T]) -> T:
-        """For what the ranks of a job must not each do, such as writing its files."""
+        """Calls the function on the first rank only, and gives its result to all."""
         return on_first_rank(function) if self.ranks > 1 else function()
 
     def start_job(self, seed: int) -> None:
@@ -145,7 +145,7 @@ class Engine:
                 torch.cuda.empty_cache()
 
     def works(self) -> bool:
-        """False after a fault on the device, which fails every later call of this process."""
+        """Whether the device still computes. After a fault on it, every later call of this process fails."""
         try:
             torch.rand(1, device=self.device).item()
         except RuntimeError as error:
@@ -158,7 +158,7 @@ class Engine:
         return torch.autocast(self.device.type, PRECISIONS[self.precision] if reduced else None, reduced, False)
 
     def compiles(self, steps: int, repeats: int = 1) -> bool:
-        """`repeats` is the number of like runs, which share compiled code if they share a process."""
+        """Whether to compile a run. `repeats` such runs share the compiled code if they share a process."""
         steps *= 1 if self.single_job else repeats
         # The compiler picks its kernels by timing them, so its results need not repeat.
         repays = self.device.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING and not self.deterministic
@@ -193,7 +193,7 @@ class Engine:
         return time.perf_counter()
 
     def peak_memory_mb(self) -> float:
-        """Since the job began, in 2²⁰ bytes: tensors on CUDA, else the whole process's resident size."""
+        """The peak since the job began, in 2²⁰ bytes: of tensors on CUDA, else of the whole process."""
         if self.device.type == "cuda":
             return torch.cuda.max_memory_allocated(self.device) / 2**20
         if platform.system() == "Linux":
@@ -207,7 +207,7 @@ class Engine:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
     def hardware(self) -> str:
-        """What a time depends on."""
+        """The device, threads and compile mode, by which times are told apart."""
         return f"{self.ranks} × " * (self.ranks > 1) + self._device_name() + self.compile_note
 
     def timed_on(self) -> str:

@@ -25,7 +25,7 @@ MOST_BYTES_KEPT = 2**30  # ten seeds of ModelNet40 in 2,048 channels
 
 
 def evaluation_batch_size(view: View, engine: Engine) -> int:
-    """On a card, testing takes less memory than training, so that the recipe's `batch_size` governs both."""
+    """Clouds in a test batch. On a card it needs less memory than training, so `batch_size` governs both."""
     size = POINTS_PER_BATCH.get(engine.device.type, 2**15) // view.points
     if engine.device.type == "cuda":
         memory = torch.cuda.get_device_properties(engine.device).total_memory
@@ -36,7 +36,7 @@ def evaluation_batch_size(view: View, engine: Engine) -> int:
 
 @torch.inference_mode()
 def embed_batch(backbone: Backbone, view: View, clouds: Tensor) -> Tensor:
-    """In float32 on every device, as in the papers."""
+    """One batch's features, in float32 on every device, as in the papers."""
     return backbone(view.for_testing(clouds))
 
 
@@ -87,7 +87,7 @@ def dataset_features(
 
 
 def extraction_seconds(backbone: Backbone, view: View, shapes: Split, engine: Engine) -> float:
-    """For each shape, from one batch after another that loads the kernels."""
+    """The time to extract one shape's features, measured on a batch once the kernels are loaded."""
     sample = shapes[: evaluation_batch_size(view, engine)]
     extract_features(backbone, view, sample, engine)
     started = engine.now()

@@ -44,7 +44,7 @@ class Objective(nn.Module):
         raise NotImplementedError
 
     def parameter_groups(self, settings: TrainingSettings) -> list[dict[str, Any]]:
-        """For the optimiser. A group with an `lr` of its own keeps its ratio to `settings.lr` along the schedule."""
+        """The optimiser's groups. One with an `lr` of its own keeps its ratio to `settings.lr` along the schedule."""
         decayed: list[Tensor] = []
         undecayed: list[Tensor] = []
         for name, parameter in self.named_parameters():
@@ -70,7 +70,7 @@ class Objective(nn.Module):
         """Sets whatever follows a schedule, after the rates and before `prepare`. Trial passes repeat a `step`."""
 
     def after_step(self, step: int, steps: int) -> None:
-        """`step` counts from 0."""
+        """Called after each optimiser step, as for a teacher's update. `step` counts from 0."""
 
 
 def _checked(result: Any) -> Terms:
@@ -91,7 +91,7 @@ def _megabytes(values: Iterable[object]) -> float:
 
 
 class Trainer:
-    """`repeats` is the number of like runs that will share this one's compiled code."""
+    """Trains an objective on some shapes. `repeats` is the number of such runs that will share compiled code."""
 
     def __init__(
         self, objective: Objective, settings: TrainingSettings, shapes: Split, engine: Engine, repeats: int = 1
@@ -116,17 +116,17 @@ class Trainer:
 
     @property
     def compiled(self) -> str:
-        """`yes`, `no` or `failed`, for the record."""
+        """Whether the run is compiled: `yes`, `no` or `failed`."""
         return ("failed" if self.compute.failed else "yes") if isinstance(self.compute, Compiled) else "no"
 
     @property
     def acceleration(self) -> dict[str, str]:
-        """For a record's details."""
+        """Whether the run is compiled and replayed as a CUDA graph, for its record."""
         replayed = {"cuda_graph": "failed" if self.replay.failed else "yes"} if self.replay else {}
         return {"compiled": self.compiled} | replayed
 
     def peak_memory_mb(self) -> float:
-        """Of the steps so far. On CUDA it leaves out the stored shapes and the compiler's trials."""
+        """The peak memory of the steps so far. On CUDA it leaves out the stored shapes and the compiler's trials."""
         if self.engine.device.type != "cuda":
             return self.engine.peak_memory_mb()
         # Replaying a graph allocates nothing, so its peak is the recording's, which came before the optimiser's state.
@@ -187,7 +187,7 @@ class Trainer:
         return terms
 
     def _float16_backward(self, batch: Batch) -> Terms:
-        """The scaler skips a step that overflows, but BatchNorm's statistics would keep its infinities."""
+        """A pass that puts BatchNorm's statistics back if it overflows. The scaler skips only the update."""
         statistics = [buffer for buffer in self.objective.buffers() if buffer.is_floating_point()]
         before = [buffer.clone() for buffer in statistics]
         terms = (self.replay or self.backward)(batch)
@@ -197,7 +197,7 @@ class Trainer:
         return terms
 
     def step(self, batch: Batch) -> Terms:
-        """Nothing here waits for the device, unless it is logged."""
+        """One optimiser step. It does not wait for the device, unless it is logged."""
         for group, factor in zip(self.optimiser.param_groups, self.rate_factors, strict=True):
             group["lr"] = factor * self.settings.learning_rate(self.step_count, self.steps)
         terms = (self._float16_backward if self.scaler.is_enabled() else self.replay or self.backward)(batch)
@@ -281,7 +281,7 @@ class Trainer:
         return (self.engine.now() - started) / steps
 
     def _add_to_totals(self, terms: Terms) -> None:
-        """In float16, a step whose loss overflowed was skipped, and is left out."""
+        """Adds a step's terms to the epoch's, unless its loss overflowed float16 and it was skipped."""
         values = {name: term.float().reshape(()) for name, term in terms.items()}
         if self.scaler.is_enabled():
             finite = values["loss"].isfinite()

@@ -15,7 +15,7 @@ PEAK_OVER_KEPT = 1.3
 
 
 def available_bytes() -> int | None:
-    """None where the system does not say. A container's limit counts."""
+    """The host's free memory, within any container's limit. None where the system does not say."""
     try:
         available = 1024 * kilobytes("/proc/meminfo", "MemAvailable")
     except OSError:
@@ -39,7 +39,7 @@ def _kept_bytes(forward: Callable[[], object]) -> int:
 
 
 def check_batch_fits(forward: Callable[[int], object], batch_size: int) -> None:
-    """`forward(n)` is a forward pass over n clouds. Two sizes tell what grows with the batch from what does not."""
+    """Raises if the batch needs more than the free memory, going by `forward(n)` on two small numbers of clouds."""
     if batch_size <= 4 * TRIAL_CLOUDS or (available := available_bytes()) is None:
         return
     growth = _kept_bytes(lambda: forward(2 * TRIAL_CLOUDS)) - _kept_bytes(lambda: forward(TRIAL_CLOUDS))

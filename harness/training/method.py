@@ -16,7 +16,7 @@ from harness.training.loop import Objective
 
 
 class Method(Objective):
-    """Owns its extra modules, augmentation, loss and optimiser settings. The harness owns data, loop and clock.
+    """A pretraining method. It owns its extra modules, augmentation, loss and optimiser settings.
 
     `forward(*inputs(clouds))` returns the loss, or a dict of terms to log with the loss under `loss`.
     """
@@ -74,5 +74,8 @@ class Method(Objective):
         return (sample_random(clouds, self.backbone.settings.points),)
 
     def prepare(self, batch: Batch) -> tuple[Any, ...]:
-        """Replace it, and not `inputs`, to see `batch.indices`: each cloud's place in the pretraining set."""
+        """The inputs for a batch.
+
+        Replace it instead of `inputs` to see `batch.indices`, each cloud's place in the set.
+        """
         return self.inputs(batch.points)

@@ -45,7 +45,7 @@ def health(backbone: Backbone, shapes: Split, engine: Engine) -> dict[str, float
 
 
 def health_seconds(backbone: Backbone, shapes: Split, engine: Engine) -> float:
-    """An estimate for one reading."""
+    """An estimate of the time that `health` takes."""
     count, classes = min(len(shapes), MOST_SHAPES), 0 if shapes.labels is None else len(np.unique(shapes.labels))
     seconds = count * extraction_seconds(backbone, backbone.probe_recipe(backbone.settings), shapes, engine)
     started = engine.now()
@@ -62,7 +62,7 @@ def _show(readings: dict[str, float], epoch: int, log: Log | None, **more: float
 
 
 def first_reading(backbone: Backbone, shapes: Split, engine: Engine, log: Log | None) -> dict[str, float]:
-    """Of a copy of the initial weights, with BatchNorm's statistics set as the control's are. It changes no draw."""
+    """The health of the initial weights, with BatchNorm's statistics set as the control's are. It changes no draw."""
     with engine.forked_randomness():
         untrained = Weights.of(backbone).build().to(engine.device)
         view, batches = untrained.probe_recipe(untrained.settings), Batches(shapes, engine.device)
@@ -85,7 +85,7 @@ def has_collapsed(start: dict[str, float], now: dict[str, float]) -> bool:
 
 
 def warn(start: dict[str, float], curves: Curves, steps: int, at_end: bool) -> None:
-    """Features often get worse before they get better, so a low probe counts only at the end."""
+    """Warns of collapse, or of a low probe at the end. Before that, features often get worse for a while."""
     if steps < SETTLING_STEPS:
         return
     now = {name: curves[f"monitor/{name}"][-1] for name in start}

@@ -74,7 +74,7 @@ class Pretraining:
                 torch.compiler.reset()  # its CUDA graphs would keep a step's memory from all later jobs
 
     def run(self, engine: Engine, resume_file: Path | None = None, log: Log | None = None) -> tuple[Outcome, Weights]:
-        """Gives the last epoch's weights, never the best."""
+        """Pretrains, and gives the last epoch's weights, never the best."""
         method = self.build(engine)
         if not self.trains:
             return Outcome(), Weights.of(method.scored_backbone())

@@ -75,7 +75,7 @@ class Replay:
         self.gradients: list[Tensor | None] = []
 
     def _replay(self, batch: Batch) -> dict[str, Tensor]:
-        """The terms are overwritten by the next call."""
+        """Runs the graph on a batch. The next call overwrites the terms that it returns."""
         assert self.graph
         for held, new in zip(self.batch, batch, strict=True):
             if held is not None and new is not None:

@@ -47,7 +47,7 @@ class ResumePoint:
         write_atomically(self.path, content.getvalue())
 
     def reached(self) -> bool:
-        """Call it wherever the job could go on from. Saves as often as costs little, and before a signal stops it."""
+        """Marks a point that the job could resume from. Saves there if that costs little, or if a signal is waiting."""
         started = time.monotonic()
         due, stop = int(started >= self.due), max(self.signals.waiting, default=0)
         if self.engine.ranks > 1:

@@ -21,7 +21,7 @@ FUSED = (EdgeConv, PatchEmbedding, RmsPatchEmbedding)
 
 
 class _Counter(TorchFunctionMode):
-    """Linear layers and convolutions count. Products of two activations, as in attention, do not."""
+    """Counts the work of linear layers and convolutions, but not products of two activations, as in attention."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,14 +41,14 @@ class _Counter(TorchFunctionMode):
         self.macs_before_fused = self.macs
 
     def leave_fused(self, layer: nn.Module, inputs: Any, output: Tensor) -> None:
-        """In its plain form, each of a fused layer's matrices meets every edge, or every point of every patch."""
+        """Counts a fused layer as its plain form, where each matrix meets every edge, or every point of every patch."""
         rows = inputs[0].shape[:-1].numel() * (layer.k if isinstance(layer, EdgeConv) else 1)
         matrices = sum(each.weight.numel() for each in layer.modules() if isinstance(each, nn.Linear))
         self.macs = self.macs_before_fused + rows * matrices
 
 
 def sizes_of(weights: Weights, engine: Engine) -> dict[str, int]:
-    """Of the backbone with its head, for one cloud. What cannot be counted is left out, as no score depends on it."""
+    """The sizes of the backbone and its head, for one cloud. One that cannot be counted is left out."""
     sizes, counter = {}, _Counter()
     with suppress(Exception), engine.forked_randomness(), torch.no_grad(), ExitStack() as undo:
         undo.callback(setattr, kernels, "ENABLED", kernels.ENABLED)

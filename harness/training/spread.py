@@ -29,7 +29,7 @@ BatchNorm = nn.modules.batchnorm._BatchNorm
 
 
 def _normalise_over_ranks(norm: Any, x: Tensor) -> Tensor:
-    """torch's SyncBatchNorm would need a GPU."""
+    """BatchNorm with the statistics of all ranks. torch's SyncBatchNorm would need a GPU."""
     if not norm.training or ranks.shares() == 1:
         return type(norm).forward(norm, x)
     rows = at_least_float32(x).movedim(1, -1)
@@ -52,7 +52,7 @@ class SpreadTrainer(Trainer):
             self.compute = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
 
     def _inputs_with_a_row_a_cloud(self) -> list[bool]:
-        """Two sizes tell them from inputs that serve the whole batch."""
+        """Which inputs grow with the batch, and so are split among the ranks."""
         with self.without_trace():
             two, three = (tree_leaves(Trainer.inputs(self, self.batches.take(torch.arange(n)))) for n in (2, 3))
         sizes = [(*a.shape[:1], *b.shape[:1]) if isinstance(a, Tensor) else () for a, b in zip(two, three, strict=True)]
@@ -79,7 +79,10 @@ class SpreadTrainer(Trainer):
             return super().terms(inputs)
 
     def backward(self, batch: Batch) -> Terms:
-        """The terms are means over the ranks, so that all see a divergence at once."""
+        """Both passes on this rank's share.
+
+        The terms are means over the ranks, so that all see a divergence at once.
+        """
         with ranks.splitting_batch():
             terms = super().backward(batch)
             row = torch.cat(

@@ -18,7 +18,7 @@ from harness.training.loop import Objective
 
 
 class Supervised(Objective):
-    """`prepare` gives the arguments of `logits` and then the targets; it augments in training mode only."""
+    """A model that learns from labels. `prepare` gives the arguments of `logits`, and then the targets."""
 
     replayable = True
 
@@ -57,7 +57,7 @@ class Supervised(Objective):
             self.train(self.training)
 
     def train(self, mode: bool = True) -> Self:
-        """A frozen backbone keeps its BatchNorm statistics too, and drops nothing."""
+        """Sets the mode. A frozen backbone stays in evaluation mode, with fixed BatchNorm statistics and no dropout."""
         super().train(mode)
         if self.backbone_frozen:
             self.tuned_backbone.eval()
@@ -121,7 +121,7 @@ class Segmentation(Supervised):
         return self.segmenter
 
     def prepare(self, batch: Batch) -> tuple[Tensor, ...]:
-        """Shapes stored at the recipe's size keep their points. Others are drawn with replacement, in testing too."""
+        """Points, categories and parts. Shapes stored at another size than the recipe's are drawn with replacement."""
         assert batch.labels is not None and batch.parts is not None
         points, parts = batch.points, batch.parts.long()
         if batch.sizes is not None or points.shape[1] != self.recipe.points:

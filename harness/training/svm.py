@@ -29,7 +29,7 @@ def svm_predictions(features: np.ndarray, labels: np.ndarray, queries: np.ndarra
 
 
 def standardise(features: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both by the statistics of the first. A channel that is constant but for rounding is not blown up."""
+    """Standardises both by the statistics of the first, without blowing up a channel that is all but constant."""
     mean, spread = features.mean(0), features.std(0)
     spread = np.maximum(spread, max(1e-3 * spread.mean(), 1e-12))
     return (features - mean) / spread, (queries - mean) / spread
@@ -67,7 +67,7 @@ def made_up_features(shapes: int, width: int, classes: int) -> tuple[np.ndarray,
 
 
 def fit_seconds(shapes: int, width: int, classes: int) -> float:
-    """For one fit and its predictions for a quarter as many shapes, scaled up from a fit on made-up features."""
+    """The time of one fit and of predicting a quarter as many shapes, scaled up from made-up features."""
     timed = min(shapes, MOST_SHAPES_TIMED)
     features, labels = made_up_features(timed, width, classes)
     svm_predictions(features[[0, -1]], np.arange(2), features[:1], [1])  # loads libsvm

@@ -35,7 +35,7 @@ def cosine_decay(first: float, step: int, steps: int) -> float:
 
 
 class Teacher(nn.Module, Generic[Student]):
-    """`model` starts as a copy of the student, and runs in evaluation mode.
+    """A moving average of a student. `model` starts as its copy, and runs in evaluation mode.
 
     With `training_mode` it runs as its student does: with dropout, and with each batch's own BatchNorm statistics.
     """

@@ -15,7 +15,7 @@ PRINCIPAL_COMPONENTS = 50
 
 
 def tsne(features: np.ndarray, labels: np.ndarray, class_names: Sequence[str]) -> dict[str, Exhibit]:
-    """Empty where there is too little to map."""
+    """A t-SNE map of the features, or nothing where there is too little to map."""
     if (
         len(features) < LEAST_SHAPES
         or len(np.unique(labels)) < 2
@@ -43,6 +43,6 @@ def _seconds_for(shapes: int) -> float:
 
 
 def tsne_seconds(shapes: int) -> float:
-    """An estimate from a small map. Barnes-Hut takes n log n."""
+    """An estimate of the time that `tsne` takes, from a small map. Barnes-Hut takes n log n."""
     timed, shown = min(shapes, SHAPES_TIMED), min(shapes, MOST_SHAPES)
     return _seconds_for(timed) * shown * float(np.log(shown) / np.log(timed)) / timed if shapes >= LEAST_SHAPES else 0

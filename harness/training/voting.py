@@ -47,6 +47,6 @@ def pooled_rounds(
 
 
 def expected_passes(rounds: int, votes: int, most_rounds: int) -> float:
-    """For each shape. It depends on the model: these shares of unsettled shapes are a small one's on ModelNet40."""
+    """An estimate of a shape's passes. The shares of unsettled shapes are a small model's on ModelNet40."""
     most = min(rounds, most_rounds)
     return SCREENING_PASSES + votes * (0.3 * min(most, FIRST_ROUNDS) + 0.15 * max(0, most - FIRST_ROUNDS))
