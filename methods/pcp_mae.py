@@ -58,7 +58,7 @@ class PCPMAE(Method):
         return {
             "paper": paper,
             "small": short.replace(epochs=50, batch_size=64, decoder_depth=2, lr=1e-3),
-            "demo": short.replace(epochs=24, batch_size=32, decoder_depth=1, lr=1e-2),
+            "demo": short.replace(epochs=48, batch_size=32, decoder_depth=1, lr=1e-2),
         }[preset]
 
     @classmethod

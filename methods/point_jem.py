@@ -94,7 +94,7 @@ class PointJEM(Method):
     @classmethod
     def defaults(cls, preset: Preset, backbone: str) -> JemSettings:
         settings = JemSettings(epochs=200, batch_size=48, optimiser="adam", weight_decay=1e-6, final_lr=0)
-        if backbone == "transformer":  # not in the paper; transformers need these to train
+        if backbone.endswith("transformer"):  # not in the paper; transformers need these to train
             settings = settings.replace(optimiser="adamw", weight_decay=0.05, warmup=0.05)
         if preset == "small":
             return settings.replace(epochs=12)

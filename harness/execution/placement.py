@@ -37,11 +37,12 @@ class Placement:
     machine: str  # what a `timing` job is identified with
     slots: tuple[torch.device, ...] = ()  # one for each job that runs at a time; none on Slurm
     pretrains_alone: bool = False  # whether only the other jobs share a device
+    shared_threads: int | None = None  # of a job that shares the CPU, where the engine leaves them open
 
     def engine_for(self, shared: bool) -> Engine:
         """A job's engine. One that has the device to itself gets all threads, unless their number is fixed."""
-        share = max(1, torch.get_num_threads() // len(self.slots)) if shared else None
-        return replace(self.engine, shared=shared, threads=self.engine.threads or share)
+        threads = self.engine.threads or (self.shared_threads if shared else None)
+        return replace(self.engine, shared=shared, threads=threads)
 
     def __str__(self) -> str:
         names = ", ".join(dict.fromkeys(map(str, self.slots))) or self.engine.device.type
@@ -128,8 +129,12 @@ def sharing_cores(placement: Placement, request: Request, jobs: Iterable[Job]) -
     if not is_open or placement.slots != (torch.device("cpu"),):
         return placement
     tunings = sum(job.preset != "paper" and "batch_size" in job.settings.get("protocol", {}) for job in jobs)
-    count = min(tunings, torch.get_num_threads(), (available_bytes() or 0) // HOST_BYTES_A_JOB)
-    return replace(placement, slots=placement.slots * count, pretrains_alone=True) if count > 1 else placement
+    count = min(tunings, cores := torch.get_num_threads())
+    slots = placement.slots * min(count, (available_bytes() or 0) // HOST_BYTES_A_JOB)
+    if len(slots) < 2:
+        return placement
+    # Threads change the rounding, so they do not follow the free memory.
+    return replace(placement, slots=slots, pretrains_alone=True, shared_threads=cores // count)
 
 
 def place(request: Request) -> Placement:

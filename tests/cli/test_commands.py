@@ -53,8 +53,6 @@ def test_everything_lists_its_settings(name):
 def test_the_demo_learns(method, tmp_path):
     import harness
 
-    scores = harness.run(f"{method},untrained", dataset="demo-objects", results=tmp_path, device="cpu")
+    scores = harness.run(f"{method},untrained", dataset="demo-objects", split="val", results=tmp_path, device="cpu")
     means = scores.query("metric == 'accuracy'").groupby(["method", "setting"])["value"].mean()
-    if method == "pcp-mae":  # its unscaled SVM stays below the control's, as docs/methods.md says
-        means = means.drop("svm", level="setting")
     assert (means[method] > means["untrained"] + 3).all() and means.max() < 99

@@ -178,7 +178,8 @@ def test_small_fine_tunings_share_the_cores_by_default(monkeypatch, tmp_path, op
     assert len(plan.placement.slots) == jobs
     if jobs > 1:
         assert [plan.jobs[key].kind for key in plan.alone] == ["pretrain"]
-        assert [plan.placement.engine_for(shared).threads for shared in (True, False)] == [8 // jobs, None]
+        threads = [plan.placement.engine_for(shared).threads for shared in (True, False)]
+        assert threads == [2 if "seeds" in options else 1, None]
 
 
 def test_a_job_that_runs_out_of_shared_memory_is_tried_once_alone():

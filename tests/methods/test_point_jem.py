@@ -184,3 +184,9 @@ def test_probing_a_part_dataset_maps_its_categories_as_in_figure_4(quick, tmp_pa
     quick(dataset="demo-parts")
     harness.write_report(tmp_path / "results")
     assert list((tmp_path / "results/report/figures").glob("exhibit_tsne*.pdf"))
+
+
+@pytest.mark.parametrize("backbone", ["transformer", "causal-transformer", "rms-transformer"])
+def test_every_transformer_gets_adamw_and_a_warm_up(backbone):
+    settings = PointJEM.defaults("paper", backbone)
+    assert settings.optimiser == "adamw" and settings.warmup > 0
