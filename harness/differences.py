@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Difference(NamedTuple):
-    """Verdicts go by `key` and `value`. `text` is only shown, so it can be reworded freely."""
+    """One such difference. Verdicts go by `key` and `value`; `text` is only shown, so it can be reworded freely."""
 
     key: str
     value: str = ""

@@ -25,7 +25,7 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> HarnessError:
 
 
 def build_failure(error: Exception) -> str:
-    """Why GPU code could not be built or run, in one line, with the cure where a compiler is what is missing."""
+    """Why GPU code could not be built or run, in one line, with advice if a compiler is missing."""
     text = str(error).strip()
     cause = ": ".join([type(error).__name__, *text.splitlines()[:1]])
     if re.search(r"C(\+\+)? compiler|Python\.h|\bgcc\b", text):

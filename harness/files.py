@@ -32,13 +32,13 @@ def write_if_changed(path: Path, content: bytes) -> None:
 
 
 def remove_partials(path: Path) -> None:
-    """Those that killed writers left. Call it only while no one else can be writing the file."""
+    """Deletes the half-written copies of a file that killed processes left. No one else may be writing it."""
     for partial in path.parent.glob(f".{path.name}.*.partial"):
         partial.unlink(missing_ok=True)
 
 
 def check_destination(out: Path, ending: str) -> None:
-    """Fails before the work whose result it could not take."""
+    """Refuses an `--out` file that could not be written, before the work is done."""
     if out.suffix != ending or out.is_dir():
         raise HarnessError(f"--out must name a file that ends in {ending}, not {out}.")
     try:
@@ -49,7 +49,7 @@ def check_destination(out: Path, ending: str) -> None:
 
 
 def render_csv(table: "pd.DataFrame") -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """A table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     frame = table.copy()
     for name in frame.select_dtypes(exclude=["number", "boolean", "bool"]):
         texts = frame[name].unique()

@@ -4,7 +4,7 @@ import io
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 from rich.console import Console
@@ -27,7 +27,7 @@ class _Labelled(io.TextIOBase):
 
 @contextmanager
 def labelled_lines(label: str) -> Iterator[None]:
-    """For jobs that share a terminal: no bars, and each line says whose it is."""
+    """Starts each line with a label and draws no bars, for jobs that share a terminal."""
     console.file = _Labelled(label)  # type: ignore[assignment]
     try:
         yield
@@ -50,7 +50,7 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
-    """Yields `advance(steps=1, note=None)`. A note stays beside the count until the next one."""
+    """A progress display. It yields `advance(steps=1, note=None)`, whose note stays until the next one."""
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -76,8 +76,5 @@ def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
             left = duration((now - started) * max(0, total / state.completed - 1))
             console.print(f"  {label}: {state.completed:.0f}/{total}, {left} left  {state.fields['note']}".rstrip())
 
-    if bar.disable:
+    with nullcontext() if bar.disable else bar:
         yield advance
-    else:
-        with bar:
-            yield advance

@@ -26,7 +26,7 @@ def is_first() -> bool:
 
 
 def shares() -> int:
-    """Among how many processes the batch of the running step is split."""
+    """The number of processes among which the running step's batch is split."""
     return _shares
 
 
@@ -41,7 +41,7 @@ def splitting_batch() -> Iterator[None]:
 
 
 class _Gather(torch.autograd.Function):
-    """Every rank's loss depends on every rank's rows, so each row's gradient is a sum over the ranks."""
+    """All-gather with gradients. Every rank's loss uses every row, so a row's gradient is a sum over the ranks."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ def whole_batch(rows: Tensor) -> Tensor:
 
 
 def on_first_rank(function: Callable[[], T]) -> T:
-    """Calls it on one rank, and gives its result, or its failure, to all."""
+    """Calls a function on the first rank, and gives its result, or its failure, to all ranks."""
     message: list[Any] = [None, None]
     if is_first():
         try:

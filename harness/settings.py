@@ -52,7 +52,7 @@ def assignments(changes: Mapping[str, Any]) -> list[str]:
 
 
 class Settings(BaseModel):
-    """A field's docstring is its help text in `list`."""
+    """The base of all settings. A field's docstring is its help text in `list`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 

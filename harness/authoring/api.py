@@ -39,7 +39,7 @@ BRIEF = {
 
 
 def _protocol(method: str, backbone: str | None, protocol: str, folder: Path, device: str) -> str:
-    """One seed of each setting, briefly, on a few shapes that have both classes and parts."""
+    """Runs one seed of a protocol's every setting, briefly, on a few shapes that have both classes and parts."""
     shapes = demo_dataset("demo-parts")
     shapes = replace(shapes, train=evenly_spaced(shapes.train, 48), test=evenly_spaced(shapes.test, 24))
     shapes = replace(shapes, benchmark="modelnet40")
@@ -60,9 +60,8 @@ def _protocol(method: str, backbone: str | None, protocol: str, folder: Path, de
 def _checks(name: str, backbone: str | None, folder: Path, engine: Engine) -> Iterator[tuple[str, Callable[[], str]]]:
     plugin = find("method", name)
     if plugin.classes(Method) or not plugin.classes(Backbone):  # an encoder alone has only the protocols to pass
-        pairing = next(
-            pair({plugin: plugin.load(Method)}, Request(name, backbone=backbone), "demo", Overrides({}, [plugin.name]))
-        )
+        request, no_changes = Request(name, backbone=backbone), Overrides({}, [plugin.name])
+        pairing = next(pair({plugin: plugin.load(Method)}, request, "demo", no_changes))
         if not isinstance(pairing, Pairing):
             raise HarnessError(f"Cannot check {pairing}." if isinstance(pairing, str) else str(pairing))
         backbone = pairing.backbone.name

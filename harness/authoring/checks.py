@@ -12,9 +12,9 @@ import torch
 
 from harness.backbones.base import Backbone
 from harness.backbones.weights import Weights, snapshot
+from harness.data.catalog import DEMO_PRETRAINING
 from harness.data.dataset import Split
 from harness.data.demo import demo_dataset
-from harness.data.demo_names import DEMO_PRETRAINING
 from harness.errors import HarnessError
 from harness.execution.overrides import Overrides
 from harness.execution.pairings import Pairing
@@ -46,15 +46,13 @@ class Checks:
         self.shapes = demo_dataset(DEMO_PRETRAINING)
 
     def same(self, first: dict[str, torch.Tensor], second: dict[str, torch.Tensor]) -> bool:
-        """Exactly on the CPU. A GPU's kernels add in an order that changes from run to run."""
+        """Whether two sets of weights agree: exactly on the CPU, and roughly on a GPU, whose order of adding varies."""
         a, b = (torch.cat([tensor.flatten().double() for tensor in state.values()]) for state in (first, second))
         return bool((a - b).norm() <= (0 if self.engine.device.type == "cpu" else GPU_TOLERANCE) * a.norm())
 
     def pretraining(self, batches: int, epochs: int) -> Pretraining:
-        settings, network = (
-            self.pairing.settings("demo", self.no_changes)[0],
-            self.pairing.network("demo", self.no_changes)[0],
-        )
+        settings, _ = self.pairing.settings("demo", self.no_changes)
+        network, _ = self.pairing.network("demo", self.no_changes)
         shapes = self.shapes
         if isinstance(settings, TrainingSettings):
             shapes = replace(shapes, train=evenly_spaced(shapes.train, batches * settings.batch_size))

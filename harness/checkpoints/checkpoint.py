@@ -34,7 +34,7 @@ class Checkpoint:
     reset: tuple[str, ...]  # the BatchNorm statistics that held a NaN
 
     def weights(self, changes: Mapping[str, Any]) -> Weights:
-        """With a user's changes to the settings that the weights do not fix."""
+        """The weights to use, with a user's changes to the settings that their shapes do not fix."""
         backbone, source = self.found.backbone, self.found.settings
         try:
             settings = source.override(changes, "backbone.") if changes else source.replace()
@@ -103,8 +103,8 @@ def read_checkpoint(path: str | Path, network: type[nn.Module] | None = None) ->
         raise HarnessError(f"Cannot read {path}: {error.strerror or error}.") from error
 
 
-def _as_in_the_probe(view: View, _: nn.Module, inputs: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, Any]:
-    """A hook, so that the module keeps its class and the keys of its weights."""
+def _sample_input(view: View, _: nn.Module, inputs: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, Any]:
+    """Samples a backbone's input as the probe does. As a hook, it leaves the module's class and keys as they are."""
     points = inputs[0] if inputs else options.pop("pos" if "pos" in options else "points")
     if (batch := inputs[1] if inputs[1:] else options.pop("batch", None)) is None:
         return (view.repeatably(points),), options
@@ -126,6 +126,6 @@ def load_backbone(path: str | Path, network: type[nn.Module] | None = None, **se
     repeatable = hasattr(weights.settings, "random_start") and "random_start" not in settings
     backbone = weights.build(**{"random_start": False} if repeatable else {}).eval()
     backbone.register_forward_pre_hook(
-        partial(_as_in_the_probe, backbone.probe_recipe(backbone.settings)), with_kwargs=True
+        partial(_sample_input, backbone.probe_recipe(backbone.settings)), with_kwargs=True
     )
     return backbone

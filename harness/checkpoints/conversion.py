@@ -58,7 +58,7 @@ def _from_stored(stored: dict[str, Any]) -> dict[str, int]:
 
 
 def translated(tensors: dict[str, Tensor], translation: Translation, stored: dict[str, Any]) -> Weights:
-    """Under our keys, with the sizes that the tensors have. `checked` must follow, as their shapes are still theirs."""
+    """A file's tensors under our keys, with the settings that their sizes imply. `checked` must then reshape them."""
     network = translation.network
     ours = {key: our_key for key in tensors if (our_key := translation.our_key(key))}
     used = [key for key in ours if _last_name(key) != COUNTER]

@@ -101,7 +101,7 @@ class Translation:
         return {name: [ours] for ours, names in self._theirs.items() for name in names}
 
     def our_key(self, key: str) -> str | None:
-        """None for a key outside the backbone."""
+        """Our name for one of the file's keys, or None if it is no part of the backbone."""
         return next(iter(_rename(key, self._ours)), None)
 
     def their_key(self, key: str) -> str:

@@ -141,7 +141,7 @@ def is_safetensors(path: Path) -> bool:
     return path.suffix.lower() == ".safetensors"
 
 
-def _tensors_and_settings(file: IO[bytes]) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def _read_pickle(file: IO[bytes]) -> tuple[dict[str, Tensor], dict[str, Any]]:
     contents, read = _unpickled(file)
     if not isinstance(contents, dict):
         kind = "Tensor" if isinstance(contents, _View) else type(contents).__name__
@@ -168,9 +168,7 @@ def read_foreign(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The model's tensors, out of their container and wrappers, and the settings that its script stored."""
     try:
         with path.open("rb") as file:
-            tensors, stored = (
-                (safetensors.torch.load_file(path), {}) if is_safetensors(path) else _tensors_and_settings(file)
-            )
+            tensors, stored = (safetensors.torch.load_file(path), {}) if is_safetensors(path) else _read_pickle(file)
     except (RefusedError, PermissionError):
         raise
     except Exception as error:  # a damaged pickle can raise anything

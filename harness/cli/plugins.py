@@ -20,27 +20,20 @@ def show(
     if name:
         table = harness.settings_of(name, preset, backbone)
         rows = table.to_numpy().tolist()
-        print(
-            table.attrs["heading"],
-            tabulate(rows, list(table.columns), maxcolwidths=[None, 22, 44], disable_numparse=True)
-            if rows
-            else "It has no settings.",
-            sep="\n\n",
-        )
+        print(table.attrs["heading"], end="\n\n")
+        if rows:
+            print(tabulate(rows, list(table.columns), maxcolwidths=[None, 22, 44], disable_numparse=True))
+        else:
+            print("It has no settings.")
         return
     for kind, entries in catalogue().items():
         print(f"{kind.capitalize()}s")
         for entry, summary in entries.items():
-            print(
-                textwrap.fill(summary, 100, initial_indent=f"  {entry:<23} ", subsequent_indent=" " * 26)
-                or f"  {entry}"
-            )
+            line = textwrap.fill(summary, 100, initial_indent=f"  {entry:<23} ", subsequent_indent=" " * 26)
+            print(line or f"  {entry}")
         print()
-    print(
-        "Benchmark jobs",
-        textwrap.fill(", ".join(BENCH_JOBS), 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False),
-        sep="\n",
-    )
+    print("Benchmark jobs")
+    print(textwrap.indent(textwrap.fill(", ".join(BENCH_JOBS), 98, break_on_hyphens=False), "  "))
     print("\nFor the settings of a method, backbone or protocol: python -m harness list NAME")
 
 

@@ -26,14 +26,14 @@ def report(
     """Print the result tables, and write them as HTML, Markdown, LaTeX and CSV, with the figures."""
     from rich.console import Console
 
-    from harness.report.api import uncollected, write_files
+    from harness.report.api import gc_paused, write_files
     from harness.report.document import read_report
     from harness.report.outputs.terminal import render_terminal
     from harness.report.words import one_line, unique
 
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     with warnings.catch_warnings(record=True) as problems:
-        with uncollected():
+        with gc_paused():
             content = read_report(results or "results", all, method, tag)
             content.require_content()
             console.print(render_terminal(content))

@@ -16,7 +16,7 @@ from harness.errors import HarnessError
 from harness.execution.request import Request, flag
 
 OPTIONS = {each.name: each for each in fields(Request) if each.metadata}
-OF_RUN = [name for name in OPTIONS if name != "grid"]
+RUN_OPTIONS = [name for name in OPTIONS if name != "grid"]
 
 
 def _pairs(name: str, pairs: list[str] | None) -> dict[str, str]:
@@ -35,7 +35,7 @@ def _parameter(name: str) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _taking(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def _with_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Gives a command these options of `Request`. It receives those that were typed, as keywords."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
@@ -51,7 +51,7 @@ def _taking(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]
     return decorate
 
 
-def _stoppably(function: Callable[..., object], **arguments: Any) -> None:
+def _interruptible(function: Callable[..., object], **arguments: Any) -> None:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers are stopped, and bars closed
     try:
         function(**arguments)
@@ -62,13 +62,13 @@ def _stoppably(function: Callable[..., object], **arguments: Any) -> None:
         signal.signal(signal.SIGTERM, before)
 
 
-@_taking(*OF_RUN)
+@_with_options(*RUN_OPTIONS)
 def run(**options: Any) -> None:
     """Pretrain where needed, then score. Finished jobs are not run again."""
-    _stoppably(harness.run, **options)
+    _interruptible(harness.run, **options)
 
 
-@_taking("grid", *OF_RUN)
+@_with_options("grid", *RUN_OPTIONS)
 def sweep(
     ablation: Annotated[
         list[str] | None, Argument(metavar="[ABLATION]...", help="Ablations that `list` shows, or all.")
@@ -76,18 +76,18 @@ def sweep(
     **options: Any,
 ) -> None:
     """Run a paper's ablation, or a grid of settings. Takes the options of `run`."""
-    _stoppably(harness.sweep, ablation=ablation, **options)
+    _interruptible(harness.sweep, ablation=ablation, **options)
 
 
-@_taking("checkpoint", "results", "data", "up_axis", "columns", "settings", "device")
+@_with_options("checkpoint", "results", "data", "up_axis", "columns", "settings", "device")
 def embed(
     dataset: Annotated[str, Option(help="A name or a folder.")],
     method: Annotated[
         str | None, Option(help="In place of a --checkpoint: a method that `run` has pretrained.")
     ] = None,
-    backbone: Annotated[str | None, Option(help="Chooses among the method's pretrainings.")] = None,
-    preset: Annotated[str | None, Option(metavar="demo|small|paper", help="Chooses among them too.")] = None,
-    pretrain_seed: Annotated[int, Option(help="Chooses among them too.")] = 0,
+    backbone: Annotated[str | None, Option(help="Only the method's pretrainings on this backbone.")] = None,
+    preset: Annotated[str | None, Option(metavar="demo|small|paper", help="Only weights of this preset.")] = None,
+    pretrain_seed: Annotated[int, Option(help="The seed of the pretraining to use.")] = 0,
     seed: Annotated[int, Option(help="The seed of the points and patches that are drawn.")] = 0,
     out: Annotated[Path, Option(metavar="FILE", help="The .npz file to write.")] = Path("features.npz"),
     **options: Any,
@@ -97,15 +97,15 @@ def embed(
     harness.embed(dataset, **choice, seed=seed, out=out, **options)
 
 
-@_taking("checkpoint", "results", "up_axis", "columns", "device")
+@_with_options("checkpoint", "results", "up_axis", "columns", "device")
 def predict(
     files: Annotated[list[Path], Argument(metavar="FILES...", help="Clouds or meshes, or folders of them.")],
     method: Annotated[
         str | None, Option(help="In place of a --checkpoint: a method that `run` has fine-tuned.")
     ] = None,
-    protocol: Annotated[str | None, Option(metavar="finetune|part-seg", help="Chooses among its models.")] = None,
-    backbone: Annotated[str | None, Option(help="Chooses among them too.")] = None,
-    preset: Annotated[str | None, Option(metavar="demo|small|paper", help="Chooses among them too.")] = None,
+    protocol: Annotated[str | None, Option(metavar="finetune|part-seg", help="Only models of this protocol.")] = None,
+    backbone: Annotated[str | None, Option(help="Only models on this backbone.")] = None,
+    preset: Annotated[str | None, Option(metavar="demo|small|paper", help="Only weights of this preset.")] = None,
     category: Annotated[str | None, Option(help="For parts: the shapes' class. Default: each file's folder.")] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The .csv file to write.")] = Path("labels.csv"),
     **options: Any,
@@ -115,7 +115,7 @@ def predict(
     harness.predict(files, **choice, category=category, out=out, **options)
 
 
-@_taking("settings", "device", "precision", "compile")
+@_with_options("settings", "device", "precision", "compile")
 def bench(
     job: Annotated[str, Argument(help="One of the benchmark jobs in `list`.")],
     batch: Annotated[int | None, Option(help="Clouds a step. Default: the paper's.")] = None,

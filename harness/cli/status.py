@@ -35,22 +35,16 @@ def status(
     table = table.reset_index()
     print(tabulate(table.to_numpy().tolist(), list(table.columns)), f"{len(jobs)} jobs: {totals}.", sep="\n\n")
     names = jobs[["method", "backbone", "protocol", "dataset", "setting"]].agg(" ".join, axis=1).str.strip()
-    titles = (
-        jobs["id"].str[:ID_DIGITS]
-        + "  "
-        + names
-        + " seed "
-        + (jobs["seed"].astype(str) + " " + jobs["changes"]).str.strip()
-    )
+    seeds = (" seed " + jobs["seed"].astype(str) + " " + jobs["changes"]).str.rstrip()
+    titles = jobs["id"].str[:ID_DIGITS] + "  " + names + seeds
     if ids:
         print("", *(titles + ": " + jobs["state"]), sep="\n  ")
-    _section("Pretrainings and imports:", list(titles[jobs["protocol"].isin(["pretraining", "import"])]) * (not ids))
+    else:
+        _section("Pretrainings and imports:", list(titles[jobs["protocol"].isin(["pretraining", "import"])]))
     _section("Running:", list(titles[jobs["state"] == "running"]))
     _section("Failed:", list((titles + ": " + jobs["error"].fillna(""))[jobs["state"] == "failed"]))
-    _section(
-        "Commands with jobs failed or left:",
-        list(jobs["command"][jobs["state"].isin(["failed", "left"])].dropna().unique()),
-    )
+    commands = jobs["command"][jobs["state"].isin(["failed", "left"])]
+    _section("Commands with jobs failed or left:", list(commands.dropna().unique()))
 
 
 def rm(
@@ -68,21 +62,15 @@ def rm(
     counts = Counter(
         (each.method, each.backbone, each.preset, each.stage, " ".join(assignments(each.overrides))) for each in jobs
     )
-    print(
-        tabulate(
-            [(*names, count) for names, count in sorted(counts.items())],
-            ["method", "backbone", "preset", "stage", "changes", "jobs"],
-        )
-    )
+    rows = [(*names, count) for names, count in sorted(counts.items())]
+    print(tabulate(rows, ["method", "backbone", "preset", "stage", "changes", "jobs"]))
     if yes or confirm(f"\nDelete these {len(jobs)} jobs and their weights for good?", abort=True):
         print(f"Deleted {len(harness.remove([each.id for each in jobs], results=results))} jobs.")
 
 
 def source(
     job: Annotated[str, Argument(metavar="ID", help="A job's id, or a row's group from scores.csv.")],
-    other: Annotated[
-        str | None, Argument(metavar="[OTHER]", help="Another, to print the diff between the two.")
-    ] = None,
+    other: Annotated[str | None, Argument(metavar="[OTHER]", help="A second one, to print the diff.")] = None,
     results: Results = Path("results"),
 ) -> None:
     """Print the source behind a result, or how two results' code differs."""

@@ -42,7 +42,7 @@ def staging(folder: Path) -> Iterator[Path]:
 
 
 def import_archive(archive: Path, folder: Path) -> list[Path]:
-    """Returns the folders that it added."""
+    """Unpacks an archive's benchmarks into the data folder, and returns the folders that it added."""
     if not archive.is_file():
         raise HarnessError(
             f"{archive} is not a file. Give a .zip, .tar or .tar.gz; an unpacked dataset needs only --data."
@@ -76,7 +76,7 @@ def check_free(target: Path) -> None:
 
 
 def _datasets_in(folder: Path, depth: int = 0) -> Iterator[tuple[Path, str]]:
-    """Each dataset's folder, and its usual name."""
+    """The benchmarks under a folder: where each lies, and its usual folder name."""
     if layout := next((layout for layout in LAYOUTS if layout.is_in(folder)), None):
         yield folder, layout.usual_folder
     elif fewshot.holds_folds(folder):

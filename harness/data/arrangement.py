@@ -14,15 +14,17 @@ from harness.words import name_a_few
 
 SPLIT_WORD = re.compile(r"(?P<test>test(ing)?)|(?P<val>val(id(ation)?)?)|(?P<train>train(ing)?)")
 FILLER = re.compile(r"(data|set|split|file|list|id|point|cloud|shape|scan|meshe?|sample|s|[\W\d_])*")
-SPLITS = ("test", "val", "train")  # of two that claim a file, the earlier has it
+SPLITS = ("test", "val", "train")  # a file that is in two of them goes to the earlier
 TABLES = (".txt", ".csv", ".tsv")
-ONLY_CLASS = ""  # of files in train/ and test/ with no class folder
+ONLY_CLASS = ""  # the class of files that lie in train/ and test/ with no class folder
 Member = tuple[str, str]  # a file and its class
 
 
 class Place(NamedTuple):
+    """What a file's path says about it."""
+
     split: str | None
-    folders: tuple[str, ...]  # the others on its path, starting with the one that names its class
+    folders: tuple[str, ...]  # the folders on its path that name no split; the first names its class
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Arrangement:
 
 
 def split_named(name: str, others: set[str]) -> str | None:
-    """`test` for test, test_data, or kitchen_test where there is a kitchen_train; but not for test_tube."""
+    """The split that a name stands for: test, test_data, or kitchen_test beside a kitchen_train; not test_tube."""
     for word in SPLIT_WORD.finditer(name):
         before, after = name[: word.start()], name[word.end() :]
         twins = {before + other + after for other in ("train", "training", "test", "testing")} - {name}
@@ -54,7 +56,7 @@ def places_of(files: list[str]) -> dict[str, Place]:
     paths = {parent: [*filter(None, re.sub("(^|/)points$", "", parent).split("/"))] for parent in set(parents.values())}
     names = {name.lower() for path in paths.values() for name in path}
     splits = {name: split_named(name, names) for name in names}
-    depth = 0  # of the folders that only wrap the others
+    depth = 0  # how many folders only wrap the others
     while len(level := {path[depth] for path in paths.values() if path[depth:]}) == 1:
         if splits[level.pop().lower()] or not any(path[depth + 1 :] for path in paths.values()):
             break
@@ -74,7 +76,7 @@ def places_of(files: list[str]) -> dict[str, Place]:
 
 
 def arrange(places: dict[str, Place], lists: dict[Path, str]) -> Arrangement:
-    """`lists` gives the split of each list file. Without classes, every shape is of `ONLY_CLASS`."""
+    """Sorts files into splits and classes. `lists` gives the split of each list file, such as train.txt."""
     found = Arrangement()
     places = _by_lists(places, lists, found) if lists else places
     splits = found.splits = {place.split for place in places.values()} - {None}
@@ -112,7 +114,7 @@ def arrange(places: dict[str, Place], lists: dict[Path, str]) -> Arrangement:
 
 
 def with_test_set(found: Arrangement) -> Arrangement:
-    """Where there is none, it is the validation set, or else a seeded share of each class."""
+    """Supplies a missing test set: the validation set, or else a seeded share of each class."""
     train, val, test = (found.members[split] for split in ("train", "val", "test"))
     if val and not test:
         found.members |= {"val": [], "test": val}
@@ -125,7 +127,7 @@ def with_test_set(found: Arrangement) -> Arrangement:
 
 
 def _by_lists(places: dict[str, Place], lists: dict[Path, str], found: Arrangement) -> dict[str, Place]:
-    """A line names a file by its path or the end of it, with or without its ending. A class may follow."""
+    """The places that list files give. A line holds a file's path or the end of it, and perhaps then its class."""
     by_tail = defaultdict(list)
     for file in places:
         for steps in (file.split("/"), file.rpartition(".")[0].split("/")):
@@ -156,7 +158,7 @@ def _by_lists(places: dict[str, Place], lists: dict[Path, str], found: Arrangeme
     rest = [file for file in places if file not in listed]
     if "train" not in lists.values():
         return listed | {
-            file: Place("train" if places[file].split != "test" else "test", places[file].folders) for file in rest
+            file: Place("test" if places[file].split == "test" else "train", places[file].folders) for file in rest
         }
     found.leave_out("unlisted", f"files in none of {', '.join(path.name for path in lists)}", rest)
     return listed

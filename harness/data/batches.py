@@ -38,7 +38,7 @@ class Batches:
         return len(self.split)
 
     def take(self, shapes: Tensor) -> Batch:
-        """`shapes` are indices on the host."""
+        """The batch of the shapes at these indices, which are on the host."""
         indices = to_device(shapes, self.device)
         if self.resident:
             return _batch(self.resident, lambda tensor: tensor[indices])._replace(indices=indices)
@@ -49,7 +49,7 @@ class Batches:
         return map(self.take, torch.arange(len(self)).split(batch_size))
 
     def shuffled_shapes(self, batch_size: int, batches: int | None = None) -> Tensor:
-        """(batches, batch_size): whole batches only, as in the papers. By default they make one pass."""
+        """Shuffled indices (batches, batch_size), by default for one pass. As in the papers, every batch is full."""
         each = len(self) // batch_size
         passes = [torch.randperm(len(self))[: each * batch_size] for _ in range(math.ceil((batches or each) / each))]
         return torch.cat(passes).view(-1, batch_size)[:batches]

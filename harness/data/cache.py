@@ -22,7 +22,7 @@ VERSION = 6  # raise it whenever the same files would convert differently
 
 
 def cached(name: str, folder: Path, reading: str, files: Iterable[str], read: Callable[[], Contents]) -> Dataset:
-    """`reading` tells apart the ways to read one folder; `files`, relative to it, are watched for changes."""
+    """A folder's dataset, converted again if any of its `files` changed. `reading` names the way that it is read."""
     entry = cache_folder() / _digest([str(folder.resolve()), reading])
     current = entry / _digest(_states(folder, files))
     unconverted = suppress(OSError, ValueError, EOFError, BadZipFile)  # or damaged since
@@ -42,7 +42,7 @@ def cached(name: str, folder: Path, reading: str, files: Iterable[str], read: Ca
 
 
 def uncached(name: str, contents: Contents) -> Dataset:
-    """For shapes that have no files to watch. The maps outlive their deleted files."""
+    """A dataset of shapes that come from no files. Its memory maps outlive the temporary files behind them."""
     with _writing_cache(), tempfile.TemporaryDirectory(dir=cache_folder(), ignore_cleanup_errors=True) as scratch:
         pack(contents, Path(scratch), name)
         return unpack(Path(scratch), name)

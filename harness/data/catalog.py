@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from harness.data.places import destination, download_folder, entries, named_data_folder
 from harness.errors import HarnessError, MissingDataError, unknown
@@ -15,8 +14,12 @@ if TYPE_CHECKING:
     from harness.data.dataset import Dataset
 
 
-@dataclass(frozen=True)
-class Benchmark:
+class DemoDataset(NamedTuple):
+    role: str  # the benchmark whose place in a protocol, and whose recipe, it takes
+    summary: str
+
+
+class Benchmark(NamedTuple):
     summary: str
     steps: str  # how to get it; {data} stands for the option that names the data folder, where one is needed
 
@@ -53,10 +56,19 @@ BENCHMARKS = {
         "`python -m harness data import ShapeNet55.zip{data}` and `python -m harness data fetch shapenet55{data}`.",
     ),
 }
+DEMO_PRETRAINING = "demo-pretrain"
+DEMO_DATASETS = {
+    DEMO_PRETRAINING: DemoDataset("shapenet55", "Generated objects, for pretraining"),
+    "demo-objects": DemoDataset("modelnet40", "Generated objects in 12 classes"),
+    "demo-scans-bg": DemoDataset("scanobjectnn-obj-bg", "Generated objects with holes, noise and clutter"),
+    "demo-scans-only": DemoDataset("scanobjectnn-obj-only", "Generated objects with holes and noise"),
+    "demo-scans-hard": DemoDataset("scanobjectnn-pb-t50-rs", "Generated objects with holes, noise, clutter and tilt"),
+    "demo-parts": DemoDataset("shapenetpart", "Generated objects with a part label on every point"),
+}
 
 
 def data_folder(given: Path | None) -> Path | None:
-    """`--data`, else HARNESS_DATA, else the download folder if it holds a benchmark."""
+    """The data folder: `--data`, else HARNESS_DATA, else the download folder if it holds a benchmark."""
     if named := named_data_folder(given):
         if not named.is_dir():
             origin = "--data" if given else "HARNESS_DATA"
@@ -102,7 +114,7 @@ def load_dataset(
 
 
 def own_name(name: str) -> str:
-    """A user's data never passes for a benchmark or for the demo shapes."""
+    """The name of a user's dataset, with `own-` in front if it could pass for a benchmark or a demo set."""
     name = os.fsencode(name).decode(errors="backslashreplace")
     return f"own-{name}" if name.lower() in BENCHMARKS or name.lower().partition("-")[0] == "demo" else name
 

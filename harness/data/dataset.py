@@ -1,4 +1,4 @@
-"""What every reader returns."""
+"""A dataset and its splits, as every reader returns them."""
 
 from dataclasses import dataclass, replace
 from typing import Any

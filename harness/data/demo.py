@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harness.data.catalog import DEMO_DATASETS
 from harness.data.dataset import Dataset, Split
-from harness.data.demo_names import DEMO_DATASETS
 from harness.data.demo_shapes import FAMILIES, generate, part_count
 
 STORED_POINTS = 256

@@ -73,7 +73,7 @@ DEFAULT_DOWNLOADS = ("modelnet40", "shapenetpart", "shapenet55")
 
 
 def fetch_all(names: list[str], folder: Path, mirror: str | None = None) -> None:
-    """One failure does not keep the other downloads from being tried."""
+    """Fetches the named datasets, or the default ones. One failure does not stop the others."""
     for name in names:
         if name in BENCHMARKS and name not in DOWNLOADS:
             raise HarnessError(f"{name} cannot be fetched for you. {BENCHMARKS[name].how_to_get(folder)}")
@@ -90,7 +90,7 @@ def fetch_all(names: list[str], folder: Path, mirror: str | None = None) -> None
 
 
 def fetch(download: Download, folder: Path, mirror: str | None = None) -> None:
-    """`mirror` replaces the usual addresses; the checksums still apply."""
+    """Downloads and unpacks a dataset that is absent. `mirror` replaces its addresses; the checksums still apply."""
     if present := _existing_copy(download, folder):
         console.print(f"Already here: {present}")
         return

@@ -17,11 +17,11 @@ from harness.data.shapes import (
     Problem,
     Shape,
     are_whole,
-    attempt,
     check_up_axis,
     checked,
     cleaned,
     prepared,
+    shape_or_problem,
     untrained_class,
 )
 from harness.data.splitting import SEEDED_SPLIT, held_out
@@ -50,8 +50,9 @@ def from_arrays(
     name: str = "arrays",
     up_axis: str | None = None,
 ) -> Dataset:
-    """Points are one (shapes, points, 3 or more) array, which may be a memory map, or a list of clouds of any sizes.
+    """A dataset from clouds in memory.
 
+    Points are one (shapes, points, 3 or more) array, which may be a memory map, or a list of clouds of any sizes.
     Labels are whole numbers or names, one a shape; parts are whole numbers, one a point. Labelled shapes without a
     test set get a seeded, stratified one.
     """
@@ -68,18 +69,16 @@ def from_torch_geometric(
     name: str = "torch-geometric",
     up_axis: str | None = None,
 ) -> Dataset:
-    """Each item has `pos`, and `face` if it is a mesh. `y` is its class or, beside `category`, its points' parts."""
-    return _assemble(
-        name,
-        _graph_items("train", train),
-        _graph_items("test", () if test is None else test),
-        class_names,
-        up_axis or "y",
-    )
+    """A dataset from torch-geometric's datasets or lists of graphs.
+
+    Each item has `pos`, and `face` if it is a mesh. `y` is its class or, beside `category`, its points' parts.
+    """
+    test_items = _graph_items("test", () if test is None else test)
+    return _assemble(name, _graph_items("train", train), test_items, class_names, up_axis or "y")
 
 
 def _by_position(argument: str, values: Array) -> Array:
-    """Something whose [i] is its i-th entry. A pandas column looks up its index instead, and a mapping its keys."""
+    """The values in a form that is indexed by position, which a pandas column and a mapping are not."""
     if isinstance(values, Mapping | set | frozenset | str):
         raise HarnessError(f"{argument} is a {type(values).__name__}. Pass a list or an array, one entry a shape.")
     if hasattr(values, "to_numpy"):
@@ -89,10 +88,8 @@ def _by_position(argument: str, values: Array) -> Array:
 
 
 def _array_items(split: str, points: Array, labels: Array | None, parts: Array | None) -> list[_Item]:
-    points, labels, parts = (
-        _by_position(f"{split}_{kind}", values)
-        for kind, values in (("points", points), ("labels", labels), ("parts", parts))
-    )
+    points = _by_position(f"{split}_points", points)
+    labels, parts = _by_position(f"{split}_labels", labels), _by_position(f"{split}_parts", parts)
     if getattr(points, "ndim", 3) == 2:
         raise HarnessError(f"The {split} points are one cloud, of shape {tuple(points.shape)}. Pass a list of clouds.")
     for kind, values in (("labels", labels), ("parts", parts)):
@@ -176,7 +173,7 @@ def _assemble(
     def shapes(items: list[_Item]) -> Iterator[Shape | Problem]:
         for item in items:
             if item.label is None or item.label in labels:
-                yield attempt(item.name, labels.get(item.label), read, item)
+                yield shape_or_problem(item.name, labels.get(item.label), read, item)
             else:
                 yield untrained_class(item.name, _class_name(item.label, class_names))
 

@@ -73,13 +73,12 @@ def _cloud(split: Split, row: int) -> np.ndarray:
     if not np.diff(np.sort(keys)).all():
         points = points.take(np.unique(keys, return_index=True)[1], axis=1)
     points -= points.mean(axis=1, keepdims=True)
-    return (
-        np.nan_to_num(points) if not (power := np.vdot(points, points)) > 0 else points * (len(points.T) / power) ** 0.5
-    )
+    power = np.vdot(points, points)
+    return points * (len(points.T) / power) ** 0.5 if power > 0 else np.nan_to_num(points)
 
 
 def _moments(cloud: np.ndarray) -> np.ndarray:
-    """(3, 3, 3): for each pair of axes, the means of a·b, a·|b| and |a|·|b|. tanh tames outliers."""
+    """A cloud's moments (3, 3, 3): the means of a·b, a·|b| and |a|·|b| for each pair of axes. tanh tames outliers."""
     signed = np.tanh(cloud, dtype=np.float32)
     unsigned = np.abs(signed)
     return np.stack([np.inner(signed, signed), np.inner(signed, unsigned), np.inner(unsigned, unsigned)]) / len(cloud.T)
@@ -171,7 +170,7 @@ def _likely_turns(cloud: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def _distances_after_fit(points: np.ndarray, tree: Any, spacing: float) -> np.ndarray:
-    """From each point to its nearest in the tree, after fitting a shift and a scale to ever closer pairs."""
+    """Each point's distance to its nearest in the tree, after fitting a shift and a scale to ever closer pairs."""
     for step, reach in enumerate(spacing * np.geomspace(8, 0.03, 12)):
         distances, nearest = tree.query(points)
         if distances.max() < ROUNDING / 8 or (step >= 2 and np.median(distances) > 1.2 * spacing):

@@ -18,10 +18,10 @@ from harness.data.shapes import (
     Contents,
     Problem,
     Shape,
-    attempt,
     check_up_axis,
     prepared,
-    refuse,
+    problems_error,
+    shape_or_problem,
     untrained_class,
 )
 from harness.errors import HarnessError
@@ -83,7 +83,7 @@ def _arranged(folder: Path, files: list[str]) -> Arrangement:
 
 
 def _has_parts(shape: Shape | Problem) -> bool:
-    """One class leaves nothing to learn from labels, unless its points have them."""
+    """Whether a shape has usable part labels. Without them, a dataset of one class counts as unlabelled."""
     census = PartCensus()
     if isinstance(shape, Shape):
         census.add(shape)
@@ -94,28 +94,25 @@ def _read_folder(folder: Path, files: list[str], up_axis: str | None, columns: s
     found, read = _arranged(folder, files), partial(_read_shape, up_axis=up_axis or "y", columns=columns)
     members = found.members
     if not members["train"]:
-        raise (
-            refuse(str(folder), found.problems) if found.problems else HarnessError(f"{folder} has no training shapes.")
-        )
+        if found.problems:
+            raise problems_error(str(folder), found.problems)
+        raise HarnessError(f"{folder} has no training shapes.")
     first, classes = folder / members["train"][0][0], {name for group in members.values() for _, name in group}
-    if len(classes) > 1 or ((found.splits or any(classes)) and _has_parts(attempt("", 0, read, first))):
+    if len(classes) > 1 or ((found.splits or any(classes)) and _has_parts(shape_or_problem("", 0, read, first))):
         members = with_test_set(found).members
-        labels: dict[str, int | None] = {
-            name: i for i, name in enumerate(sorted({name for _, name in members["train"]}))
-        }
+        names = sorted({name for _, name in members["train"]})
+        labels: dict[str, int | None] = {name: index for index, name in enumerate(names)}
     else:
-        found.leave_out(
-            "test", "with no classes, test and validation files", [file for file, _ in members["test"] + members["val"]]
-        )
+        unused = [file for file, _ in members["test"] + members["val"]]
+        found.leave_out("test", "with no classes, test and validation files", unused)
         order = {file: index for index, file in enumerate(files)}
         members = {"val": [], "test": []} | {"train": sorted(members["train"], key=lambda member: order[member[0]])}
         labels = {name: None for _, name in members["train"]}
 
     def shapes(split: str) -> Iterator[Shape | Problem]:
         yield from (untrained_class(file, name) for file, name in members[split] if name not in labels)
-        for shape in read_files(
-            folder, [(file, labels[name]) for file, name in members[split] if name in labels], read
-        ):
+        entries = [(file, labels[name]) for file, name in members[split] if name in labels]
+        for shape in read_files(folder, entries, read):
             if up_axis is None and isinstance(shape, Shape) and shape.up_axis:
                 raise _StatedUpAxis(shape.up_axis)
             yield shape

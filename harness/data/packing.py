@@ -11,7 +11,7 @@ import numpy as np
 
 from harness.data.dataset import UNLABELLED, Dataset, Split
 from harness.data.overlap import shared_shapes, without
-from harness.data.shapes import Contents, Problem, Shape, printable, refuse
+from harness.data.shapes import Contents, Problem, Shape, printable, problems_error
 from harness.differences import Difference
 from harness.errors import HarnessError
 from harness.progress import progress
@@ -58,16 +58,19 @@ class PartCensus:
         return False, (Difference("parts", "none", f"part labels were left out, as {reason}"),) if self.named else ()
 
     def category_parts(self) -> tuple[tuple[int, ...], ...]:
-        """Each class gets its own run of ids, whether the files count within a class or across all of them."""
+        """Each class's own range of part ids, whether the files count within a class or across all of them."""
         ends = np.cumsum([0] + [len(self.values[label]) for label in range(max(self.values) + 1)]).tolist()
         return tuple(tuple(range(ends[label], ends[label + 1])) for label in range(len(ends) - 1))
+
+    def part_labels(self) -> list[int]:
+        return [part for _, parts in sorted(self.values.items()) for part in sorted(parts)]
 
     def renumbered(self, parts: np.ndarray, label: int, first_id: int) -> np.ndarray:
         ids = first_id + np.searchsorted(sorted(self.values[label]), parts)
         return np.where(parts == UNLABELLED, UNLABELLED, ids).astype(np.int32)
 
 
-class _Spool:
+class _SplitWriter:
     """The shapes of one split, end to end on disk."""
 
     def __init__(self, folder: Path, split: str) -> None:
@@ -79,7 +82,6 @@ class _Spool:
         self.problems: list[Problem] = []
         self.readings: Counter[str] = Counter()
         self.dropped = 0
-        self.hash = hashlib.sha256()
 
     def fill(self, shapes: Iterable[Shape | Problem], census: PartCensus | None, advance: Callable[..., None]) -> None:
         with self.stem.with_suffix(".points").open("wb") as points, self.stem.with_suffix(".parts").open("wb") as parts:
@@ -134,23 +136,22 @@ class _Spool:
         self.hash.update(b"".join(self.digests) + json.dumps(self.labels).encode())
 
     def shuffle(self, width: int) -> None:
-        """Follows `finish`, so that the fingerprint stays that of the files' own order."""
+        """Shuffles each cloud's points. Call it after `finish`, so that the fingerprint is of the files' own order."""
         for kind, (dtype, point_shape) in ROWS.items() if self.sizes else ():
-            rows = np.memmap(
-                self.stem.with_suffix(f".{kind}"), dtype, "r+", shape=(len(self.sizes), width, *point_shape)
-            )
+            path = self.stem.with_suffix(f".{kind}")
+            rows = np.memmap(path, dtype, "r+", shape=(len(self.sizes), width, *point_shape))
             for row, size in zip(rows, self.sizes, strict=True):
                 row[:] = row[np.resize(np.random.default_rng(0).permutation(min(size, width)), width)]
 
 
 def pack(contents: Contents, folder: Path, source: str) -> None:
     census = PartCensus() if contents.category_parts is None else None
-    train, test, val = spools = [_Spool(folder, split) for split in ("train", "test", "val")]
+    train, test, val = writers = [_SplitWriter(folder, split) for split in ("train", "test", "val")]
     with progress(f"Converting {source}", contents.count) as advance:
-        for spool, shapes in zip(spools, (contents.train, contents.test, contents.val), strict=True):
-            spool.fill(shapes, census, advance)
+        for writer, shapes in zip(writers, (contents.train, contents.test, contents.val), strict=True):
+            writer.fill(shapes, census, advance)
     if problems := train.problems + test.problems + val.problems:
-        raise refuse(source, dict.fromkeys(problems))
+        raise problems_error(source, dict.fromkeys(problems))
     if not train.sizes:
         raise HarnessError(f"{source} has no training shapes.")
 
@@ -165,20 +166,19 @@ def pack(contents: Contents, folder: Path, source: str) -> None:
         differences += (Difference("points", str(width), thinned),)
     if contents.up_axis not in (None, "y"):
         differences += (Difference("up_axis", contents.up_axis, f"read with {contents.up_axis} up"),)
-    if dropped := sum(spool.dropped for spool in spools):
+    if dropped := sum(writer.dropped for writer in writers):
         differences += (Difference("no_return", str(dropped), f"{dropped:,} rows that mark no return were dropped"),)
     class_names = [printable(name) for name in contents.class_names]
     untested = [class_names[label] for label in sorted(set(train.labels) - set(test.labels))]
     if contents.up_axis and untested:
-        differences += (
-            Difference("classes", "untested", f"classes with no test shape are not scored ({name_a_few(untested, 3)})"),
-        )
+        unscored = f"classes with no test shape are not scored ({name_a_few(untested, 3)})"
+        differences += (Difference("classes", "untested", unscored),)
     counts = (train.readings + test.readings + val.readings).most_common(10 if contents.up_axis else 0)
     readings = [f"{count:,} of the shapes: {reading}" for reading, count in counts]
-    for spool in spools:
-        spool.finish(width, category_parts, census)
+    for writer in writers:
+        writer.finish(width, category_parts, census)
         if contents.shuffle:
-            spool.shuffle(width)
+            writer.shuffle(width)
 
     identity = [train.hash.hexdigest(), test.hash.hexdigest(), width, contents.class_names, category_parts]
     summary = {
@@ -186,15 +186,13 @@ def pack(contents: Contents, folder: Path, source: str) -> None:
         "fingerprint": hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16],
         "class_names": class_names,
         "category_parts": category_parts,
-        "part_labels": [part for _, parts in sorted(census.values.items()) for part in sorted(parts)]
-        if census and category_parts
-        else [],
+        "part_labels": census.part_labels() if census and category_parts else [],
         "differences": [(key, value, printable(text)) for key, value, text in differences],
         "details": [printable(line) for line in (*readings, *contents.details)],
         "up_axis": contents.up_axis,
     }
     if contents.up_axis:
-        summary |= _copies_to_drop(spools, [_mapped(folder, spool.stem.name, summary) for spool in spools], source)
+        summary |= _copies_to_drop(writers, [_mapped(folder, writer.stem.name, summary) for writer in writers], source)
     else:  # a benchmark stays as the papers used it
         trained = dict(zip(train.digests, train.names, strict=True))
         pairs = [(name, trained[key]) for key, name in zip(test.digests, test.names, strict=True) if key in trained]
@@ -202,17 +200,17 @@ def pack(contents: Contents, folder: Path, source: str) -> None:
     (folder / "dataset.json").write_text(json.dumps(summary))
 
 
-def _copies_to_drop(spools: list[_Spool], splits: list[Split], source: str) -> dict[str, Any]:
-    """A shape belongs to one split: test before validation, and validation before training."""
+def _copies_to_drop(writers: list[_SplitWriter], splits: list[Split], source: str) -> dict[str, Any]:
+    """The shapes that are in two splits, and the rows to drop: test wins over validation, and that over training."""
     (train, test, val), pairs = range(3), []
     dropped: dict[int, set[int]] = {train: set(), val: set()}
     for lower, higher in ((train, test), (train, val), (val, test)):
         for row, other in shared_shapes(splits[lower], splits[higher]):
             dropped[lower].add(row)
-            pairs.append((spools[higher].names[other], spools[lower].names[row]))
-    labels = spools[train].labels
+            pairs.append((writers[higher].names[other], writers[lower].names[row]))
+    labels = writers[train].labels
     if emptied := set(labels) - {label for row, label in enumerate(labels) if row not in dropped[train]}:
-        copy = spools[train].names[labels.index(min(emptied))]
+        copy = writers[train].names[labels.index(min(emptied))]
         original = next(scored for scored, trained in pairs if trained == copy)
         raise HarnessError(
             f"In {source}, every training shape of {len(emptied):,} of the classes is also a scored shape, such as "

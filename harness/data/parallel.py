@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
 
-from harness.data.shapes import Problem, Shape, attempt
+from harness.data.shapes import Problem, Shape, shape_or_problem
 from harness.errors import HarnessError
 
 SECONDS_WORTH_WORKERS = 5.0  # starting them takes about one
@@ -18,7 +18,7 @@ Entry = tuple[str, int | None]  # a path inside the dataset's folder, and the la
 
 
 def read_files(folder: Path, entries: Sequence[Entry], read: Callable[[Path], Shape]) -> Iterator[Shape | Problem]:
-    """Reads here until the pace shows that the remaining files are worth worker processes."""
+    """The files' shapes, in order. Worker processes take over once the pace shows that they are worth starting."""
     spent = 0.0
     for done, entry in enumerate(entries):
         if spent > SECONDS_OF_TRIAL and spent / done * (len(entries) - done) > SECONDS_WORTH_WORKERS:
@@ -37,7 +37,7 @@ def read_files(folder: Path, entries: Sequence[Entry], read: Callable[[Path], Sh
 
 
 def _read_task(folder: Path, entries: Sequence[Entry], read: Callable[[Path], Shape]) -> list[Shape | Problem]:
-    return [attempt(name, label, read, folder / name) for name, label in entries]
+    return [shape_or_problem(name, label, read, folder / name) for name, label in entries]
 
 
 def _read_in_workers(

@@ -33,7 +33,7 @@ def destination(given: Path | None) -> Path:
 
 
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:
-    """Sorted by name, without the litter of operating systems and editors; empty where there is no such folder."""
+    """A folder's entries by name, without the litter of operating systems and editors. Empty if it is absent."""
     try:
         with os.scandir(folder) as found:
             kept = [entry for entry in found if not entry.name.startswith((".", "~$")) and entry.name not in LITTER]
@@ -45,7 +45,7 @@ def entries(folder: Path | str) -> list[os.DirEntry[str]]:
 
 
 def files_under(folder: Path | str, _ancestors: frozenset[str] = frozenset()) -> list[str]:
-    """Relative paths, with forward slashes. Links are followed, but not round a loop."""
+    """All files under a folder, as relative paths with forward slashes. Links are followed, but not round a loop."""
     real = os.path.realpath(folder)
     if real in _ancestors:
         return []

@@ -71,16 +71,14 @@ def untrained_class(name: str, class_name: str) -> Problem:
 
 
 def printable(text: str) -> str:
-    """A file's name may hold control characters, or bytes that are not UTF-8."""
-    return (
-        text
-        if text.isprintable()
-        else re.sub(r"[\0-\x1f\x7f]", "?", os.fsencode(text).decode(errors="backslashreplace"))
-    )
+    """The text without control characters and bytes that are not UTF-8, both of which a file's name may hold."""
+    if text.isprintable():
+        return text
+    return re.sub(r"[\0-\x1f\x7f]", "?", os.fsencode(text).decode(errors="backslashreplace"))
 
 
-def refuse(source: str, problems: Iterable[Problem]) -> HarnessError:
-    """Counts the problems and names a few, of as many kinds as it can."""
+def problems_error(source: str, problems: Iterable[Problem]) -> HarnessError:
+    """One error that counts the problems and names a few, of as many kinds as it can."""
     problems = list(dict.fromkeys(problems))
     one_of_each_kind = {re.sub(r"[\d,]+|:.*", "", problem.reason): problem for problem in reversed(problems)}
     shown = set(list(dict.fromkeys([*reversed(one_of_each_kind.values()), *problems]))[:MOST_PROBLEMS_NAMED])
@@ -97,7 +95,7 @@ def truncated(count: int, what: str) -> HarnessError:
 
 @contextmanager
 def parsing(message: str) -> Iterator[None]:
-    """A parser raises whatever the damage happens to cause, in words that mean nothing to the user."""
+    """Replaces whatever a parser raises on a damaged file with a message that a user can act on."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -107,7 +105,7 @@ def parsing(message: str) -> Iterator[None]:
         raise HarnessError(message) from error
 
 
-def attempt(name: str, label: int | None, read: Callable[..., Shape], *arguments: Any) -> Shape | Problem:
+def shape_or_problem(name: str, label: int | None, read: Callable[..., Shape], *arguments: Any) -> Shape | Problem:
     try:
         return replace(read(*arguments), name=name, label=label)
     except HarnessError as error:
@@ -147,7 +145,7 @@ def _without_no_returns(shape: Shape) -> Shape:
 
 
 def checked(shape: Shape) -> Shape:
-    """Its first three columns, unless they cannot be a cloud, and its parts as whole numbers."""
+    """The shape with three columns and whole-number parts. Raises if it cannot be a cloud."""
     points, parts = shape.points, shape.parts
     if points.size == 0:
         raise HarnessError("holds no points")
@@ -190,7 +188,7 @@ def _check_scale(points: np.ndarray) -> None:
 
 
 def normalised(shape: Shape, up_axis: str = "y") -> Shape:
-    """Centred, in the unit sphere, y up. In float64, since float32 holds survey coordinates only to half a metre."""
+    """The shape centred in the unit sphere, y up. It works in float64, which survey coordinates need."""
     columns = np.array(shape.points.T, dtype=np.float64, order="C")
     with np.errstate(all="ignore"):
         columns -= columns.mean(axis=1, keepdims=True)

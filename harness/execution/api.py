@@ -48,7 +48,7 @@ def run(method: Names | None = None, protocol: Names | None = None, **options: A
     with silence(not ranks.is_first()), loading.afresh():
         while True:
             try:
-                return _carry_out(make_plan(request))
+                return _run_plan(make_plan(request))
             except OutdatedPlanError as reason:
                 console.print(f"{reason} Planning again.\n")
 
@@ -69,7 +69,7 @@ _keywords = [each.replace(kind=each.KEYWORD_ONLY) for each in _options[2:]]
 run.__signature__ = inspect.Signature(_options[:2] + _keywords)  # type: ignore[attr-defined]
 
 
-def _carry_out(plan: Plan) -> pd.DataFrame:
+def _run_plan(plan: Plan) -> pd.DataFrame:
     request, writes = plan.request, bool(plan.jobs) and ranks.is_first() and not plan.request.dry_run
     console.print(*plan.notes, sep="\n")
     for path in loading.edited_since_import():
@@ -77,12 +77,9 @@ def _carry_out(plan: Plan) -> pd.DataFrame:
     earlier = edits.predecessors(plan)
     accepted = edits.acceptable(plan, earlier) if request.accept_edits else {}
     if accepted and not request.dry_run:
-        files = {
-            path for record in accepted.values() for code in record.job.code.values() for path in plan.code[code].files
-        }
-        code_history.note_named_files(
-            plan.store, (path for path in files if path.suffix == ".py" and loading.is_own(path))
-        )
+        digests = {digest for record in accepted.values() for digest in record.job.code.values()}
+        modules = {path for digest in digests for path in plan.code[digest].files if path.suffix == ".py"}
+        code_history.note_named_files(plan.store, filter(loading.is_own, modules))
         if code_history.recall_side_files(plan.store) > plan.side_files:
             raise OutdatedPlanError("The files that your code names now count as part of it.")
     if writes:
@@ -104,9 +101,8 @@ def _carry_out(plan: Plan) -> pd.DataFrame:
             console.print("Some datasets or plug-ins are unavailable. They are listed after the jobs that can run.")
         problems += _summary(plan, execute(plan))
     records = [] if request.dry_run else [record for key in plan.jobs if (record := plan.store.read(key))]
-    for line in winners(
-        request, [record for record in records if request.grid and record.job.split == "val"], plan.jobs
-    ):
+    validated = [record for record in records if request.grid and record.job.split == "val"]
+    for line in winners(request, validated, plan.jobs):
         console.print(line)
     if problems and ranks.is_first():  # torchrun would stop the first rank before it had said why
         raise HarnessError("\n".join(problems))

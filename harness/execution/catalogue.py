@@ -1,11 +1,10 @@
-"""All that a command can name, found without importing any of it."""
+"""The plug-ins, datasets, ablations and benchmark jobs that a command can name, found without importing them."""
 
 import tomllib
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from harness.data.catalog import BENCHMARKS
-from harness.data.demo_names import DEMO_DATASETS
+from harness.data.catalog import BENCHMARKS, DEMO_DATASETS
 from harness.plugins.discovery import KINDS, discover
 from harness.plugins.published import ablations
 

@@ -105,7 +105,7 @@ def code_behind(job: Job) -> dict[str, Code]:
 
 
 def imported_weights(job: Job) -> tuple[Weights, str]:
-    """With the fingerprint of where they come from."""
+    """The weights of a checkpoint or an encoder, and the fingerprint of their source."""
     backbone, settings = backbone_of(job)
     if not (path := job.inputs.checkpoint):
         return imports.encoder_weights(backbone, settings)

@@ -4,10 +4,9 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from harness.data.catalog import BENCHMARKS, load_dataset
+from harness.data.catalog import BENCHMARKS, DEMO_DATASETS, load_dataset
 from harness.data.dataset import Dataset
 from harness.data.demo import demo_dataset
-from harness.data.demo_names import DEMO_DATASETS
 from harness.data.overlap import shared_shapes, without
 from harness.data.splitting import for_validation
 from harness.differences import Difference
@@ -36,7 +35,7 @@ def load(source: Source, inputs: Inputs) -> Dataset:
 
 
 def scored_set(inputs: Inputs) -> Dataset:
-    """Its `test` holds the shapes that are scored: the validation shapes, if those were asked for."""
+    """The dataset to score on. Its `test` holds the validation shapes, if those were asked for."""
     whole = load(inputs.datasets["scored"], inputs)
     return once_a_command(("val", id(whole)), lambda: for_validation(whole)) if inputs.validating else whole
 
@@ -47,7 +46,7 @@ def _shared(pretraining: Dataset, scored: Dataset) -> list[tuple[int, int]]:
 
 
 def pretraining_set(inputs: Inputs) -> Dataset:
-    """Without any validation shapes."""
+    """The dataset to pretrain on, without any shapes that are scored for validation."""
     whole = load(inputs.datasets["pretraining"], inputs)
     if not (inputs.validating and (rows := sorted({row for row, _ in _shared(whole, scored_set(inputs))}))):
         return whole

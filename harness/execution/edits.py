@@ -25,7 +25,7 @@ def predecessors(plan: Plan) -> dict[str, list[Record]]:
 
 
 def _changed_settings(old: Job, new: Job, skipped: Collection[str] = ()) -> list[str]:
-    """Those that the older job did not have yet are no change, and nor are the digests of an encoder or a file."""
+    """The settings whose values differ, leaving out new settings and the digests of an encoder or a file."""
     parts = old.settings.keys() - {"encoder", "files", *skipped}
     pairs = ((part, key, value) for part in sorted(parts) for key, value in old.settings[part].items())
     return [key for part, key, value in pairs if new.settings.get(part, {}).get(key, value) != value]
@@ -36,9 +36,10 @@ def _older_defaults(job: Job) -> list[Difference]:
 
 
 def _carried_over(old: Record, job: Job) -> Record | None:
-    """An evaluation of format 1 counts as done even where its protocol's defaults have changed since.
+    """An old record under a new job's id, or None if their settings differ.
 
-    It then keeps its own settings and group, so that it is neither pooled nor ranked with jobs of today's.
+    An evaluation of format 1 is carried over even if its protocol's defaults have changed since. It then keeps its
+    own settings and group, so that it is neither pooled nor ranked with today's jobs.
     """
     is_early = old.format_version == 1 or _older_defaults(old.job)
     if _changed_settings(old.job, job, ["protocol"] if is_early else []):
@@ -78,9 +79,8 @@ def _causes(plan: Plan, old: Record, new: Job) -> Iterator[str]:
     for part, code in new.code.items():
         if code != old.job.code.get(part):
             names = changed_files(plan.store, old.job.code.get(part, ""), plan.code[code])
-            yield from sorted(
-                names or ["pointssl-bench's version" if old.format_version == 1 else f"the {part}'s code"]
-            )
+            fallback = "pointssl-bench's version" if old.format_version == 1 else f"the {part}'s code"
+            yield from sorted(names or [fallback])
 
 
 def cost_of_edits(plan: Plan, earlier: dict[str, list[Record]]) -> list[str]:

@@ -29,7 +29,7 @@ def _is_path(key: str, value: Any) -> bool:
 
 
 def _with_dotted_keys(table: dict[str, Any]) -> dict[str, Any]:
-    """TOML reads `backbone.k = 40` as a table inside the table."""
+    """Flattens a table, as TOML reads `backbone.k = 40` as a table inside it."""
     plain = {key: value for key, value in table.items() if "." in key or not isinstance(value, dict)}
     return plain | {
         f"{owner}.{key}": table[owner][key] for owner in table if owner not in plain for key in table[owner]
@@ -37,7 +37,7 @@ def _with_dotted_keys(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_config(options: dict[str, Any]) -> dict[str, Any]:
-    """The options of the file that `config` names, under those that were given beside it."""
+    """The options, filled in from the file that `config` names. Those that were given directly win."""
     if not (path := Path(options["config"]).expanduser()).is_file():
         raise HarnessError(f"There is no file at {path}.")
     found: dict[str, Any] = {}
@@ -62,17 +62,12 @@ def with_config(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def as_config(plan: Plan, folder: Path) -> str | None:
-    """A file for that folder which repeats the command, with what it left open filled in. None for Python objects."""
+    """A `--config` file that repeats the command from `folder`. None if the command holds Python objects."""
     request, job = plan.request, next(iter(plan.jobs.values()))
     if request.holds_objects:
         return None
     options = {key: value for key, value in request.given().items() if key not in ("accept_edits", "detach")}
-    options |= {
-        "preset": plan.preset,
-        "seeds": job.inputs.seeds,
-        "precision": job.precision,
-        "results": request.results,
-    }
+    options.update(preset=plan.preset, seeds=job.inputs.seeds, precision=job.precision, results=request.results)
     options |= {"data": data} if (data := data_folder(request.data)) else {}
     for kind in (kind for kind in ("method", "protocol") if kind in options):
         chosen = plugins(kind, options[kind])
@@ -81,9 +76,7 @@ def as_config(plan: Plan, folder: Path) -> str | None:
         items = [os.path.relpath(Path(v).expanduser(), folder) if _is_path(key, v) else v for v in listed(options[key])]
         options[key] = items[0] if len(items) == 1 else items
     if request.grid:
-        options["grid"] = {
-            key: values if isinstance(values, str) else list(values) for key, values in request.grid.items()
-        }
+        options["grid"] = {key: axis if isinstance(axis, str) else list(axis) for key, axis in request.grid.items()}
     try:
         return tomli_w.dumps(options)
     except TypeError:  # a setting's value that TOML cannot spell, such as None

@@ -23,7 +23,7 @@ LONGEST_NAME = 100
 
 
 def checked_name(name: str, source: str | None = None) -> str:
-    """Scores of imported weights never pass for those of a pretraining run here.
+    """The name to score imported weights under, which never passes for that of a pretraining run here.
 
     `source` is a checkpoint's method, or empty if its layout does not tell.
     """
@@ -53,7 +53,7 @@ def encoder_class(encoder: nn.Module | type[nn.Module]) -> type[Backbone]:
 
 
 def encoder_weights(backbone: type[Backbone], settings: BackboneSettings) -> tuple[Weights, str]:
-    """With a fingerprint. Its outputs in both modes count too, as an object has state that no file shows."""
+    """An encoder's weights and fingerprint. Its outputs are hashed too, as an object has state that no file shows."""
     with torch.random.fork_rng([]), torch.no_grad():
         torch.default_generator.manual_seed(0)
         encoder = backbone(settings)
@@ -72,7 +72,7 @@ def _instructions(value: Any) -> Any:
 
 
 def bytecode_digest(backbone: type[Backbone]) -> str:
-    """The code of a network that was passed as an object. Its file, if it has one, may have changed since."""
+    """A digest of the loaded code of a network that was passed as an object, whose file may have changed since."""
     with torch.random.fork_rng([]):
         classes = {cls for layer in backbone(backbone.defaults("demo")).modules() for cls in type(layer).__mro__}
     members = (getattr(member, "__func__", member) for cls in classes for member in vars(cls).values())

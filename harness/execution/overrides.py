@@ -10,7 +10,7 @@ S = TypeVar("S", bound=Settings)
 
 
 class Overrides:
-    """A key needs to suit only one of the methods or backbones of a run, so that a run can mix them."""
+    """A run's `--set` values by owner. A key need suit only one of its methods or backbones, so they can be mixed."""
 
     def __init__(self, values: Mapping[str, Any], owners: Iterable[str]) -> None:
         self.values: dict[str, dict[str, Any]] = {owner: {} for owner in ("", "backbone", *owners)}

@@ -1,4 +1,4 @@
-"""Pairs each method of a request with its backbones, and each control with what it is the control of."""
+"""Pairs each method of a request with its backbones, and each control with the network that it copies."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -64,7 +64,7 @@ def _needs_own_control(pairing: Pairing, request: Request, preset: Preset, overr
 
 
 def _backbones(methods: dict[Plugin, type[Method]]) -> dict[str, Plugin]:
-    """All that can be named in this run, with the files that define them."""
+    """The backbones that can be named in this run, with the files that define them."""
     known = discover("backbone")
     for plugin, method in methods.items():
         if isinstance(own := method.default_backbone, type):
@@ -109,9 +109,8 @@ def pair(
             except PluginError as error:
                 yield error
                 continue
-            if method.backbones and not {getattr(base, "name", "") for base in network[0].__mro__} & {
-                *method.backbones
-            }:
+            ancestors = {getattr(base, "name", "") for base in network[0].__mro__}
+            if method.backbones and ancestors.isdisjoint(method.backbones):
                 yield f"{plugin.name} on {name}: it needs {' or '.join(method.backbones)}"
                 continue
             if method.pretrained:

@@ -12,8 +12,7 @@ from typing import Any
 from harness.backbones.base import Backbone
 from harness.backbones.weights import backbone_in
 from harness.contracts.protocol import Protocol, Task
-from harness.data.catalog import data_folder
-from harness.data.demo_names import DEMO_DATASETS, DEMO_PRETRAINING
+from harness.data.catalog import DEMO_DATASETS, DEMO_PRETRAINING, data_folder
 from harness.differences import Difference
 from harness.errors import HarnessError, MissingDataError, UnsupportedError
 from harness.execution import datasets, imports
@@ -36,6 +35,9 @@ from harness.training.method import Method
 
 DEFAULT_PROTOCOL = "linear-probe"
 MOST_JOBS = 100_000
+UNCHECKED = Difference("unchecked", text="imported weights may have been pretrained on scored shapes")
+METHOD_RECIPE = Difference("recipe", "method", "its paper's own fine-tuning recipe")
+BACKBONE_RECIPE = Difference("recipe", "backbone", "the backbone's fine-tuning recipe, not its paper's")
 
 
 class _Planner:
@@ -68,7 +70,7 @@ class _Planner:
 
     @contextmanager
     def noting_obstacles(self, label: str) -> Iterator[None]:
-        """What stops one part of a run leaves the others standing. A mistake in the request stops all."""
+        """Notes an error that rules out only one part of the run, and goes on. A mistake in the request is raised."""
         try:
             yield
         except MissingDataError as error:  # a set that is also needed for pretraining has the longer advice
@@ -86,11 +88,8 @@ class _Planner:
     def pretraining_source(self, method: type[Method], scored: Source | None) -> Source:
         if self.request.pretrain_data is not None:
             return self.request.pretrain_data
-        if (
-            method.pretrain_data is None
-            and scored is not None
-            and not datasets.is_demo(getattr(scored, "name", scored))
-        ):
+        is_real = scored is not None and not datasets.is_demo(getattr(scored, "name", scored))
+        if method.pretrain_data is None and is_real:
             return scored
         source = DEMO_PRETRAINING if self.plan.preset == "demo" else method.pretrain_data or "modelnet40"
         try:
@@ -196,19 +195,13 @@ class _Planner:
                 whole = datasets.load(job.inputs.datasets["scored"], job.inputs)
                 differences += datasets.overlap(setup.pretraining.dataset, whole, self.request.allow_overlap)
         elif not (setup.pretraining or scored.benchmark):
-            differences.append(
-                Difference("unchecked", text="imported weights may have been pretrained on scored shapes")
-            )
+            differences.append(UNCHECKED)
         owner = job.inputs.plugins.get("control_of") or job.inputs.plugins.get("method")
         other = replace(setup, recipe_of=None if setup.recipe_of or not owner else owner.load(Method))
         if type(protocol)(other).defaults() != protocol.defaults():
+            differences.append(METHOD_RECIPE if setup.recipe_of else BACKBONE_RECIPE)
             if setup.recipe_of:
-                differences.append(Difference("recipe", "method", "its paper's own fine-tuning recipe"))
                 overrides = overrides | {"recipe": "method"}
-            else:
-                differences.append(
-                    Difference("recipe", "backbone", "the backbone's fine-tuning recipe, not its paper's")
-                )
         fingerprints = job.fingerprints | {"scored": scored.fingerprint}
         return job.replace(dataset=scored.name, fingerprints=fingerprints, differences=differences, overrides=overrides)
 
@@ -229,7 +222,7 @@ class _Planner:
             overrides=blank.overrides | own,
             fingerprints=blank.fingerprints | task.fingerprints,
             differences=[*blank.differences, *stated, *as_differences(own)],
-            command=_repeating(blank, self.request, changes),
+            command=_options_to_repeat(blank, self.request, changes),
         )
         job = self.plan.identified(job, parent)
         for seed in range(task.seeds):
@@ -240,7 +233,7 @@ class _Planner:
         return job
 
     def add(self, job: Job) -> None:
-        """Identical jobs of a sweep run once, and belong to each of their rows."""
+        """Adds a job. If the plan already has it, it also joins this row of the sweep."""
         first = self.plan.jobs.setdefault(job.id, job)
         self.plan.jobs[job.id] = first.replace(sweeps=list(dict.fromkeys(first.sweeps + job.sweeps)))
         if len(self.plan.jobs) > MOST_JOBS:
@@ -251,7 +244,7 @@ def _too_large() -> HarnessError:
     return HarnessError(f"That is over {MOST_JOBS:,} jobs, the limit of one command. Ask for fewer seeds or settings.")
 
 
-def _repeating(job: Job, request: Request, protocol_changes: dict[str, Any]) -> list[str]:
+def _options_to_repeat(job: Job, request: Request, protocol_changes: dict[str, Any]) -> list[str]:
     """The options that repeat a job. Files and folders go by name, so that a record tells nothing of the machine."""
     options: dict[str, Any] = {}
     if request.checkpoint and (job.inputs.checkpoint or job.control_of == CHECKPOINT):
@@ -274,9 +267,8 @@ def _preset(request: Request, folder: Path | None, on_gpu: bool) -> tuple[Preset
     """The preset, and a sentence that says why and how to get another."""
     if request.preset:
         unused = request.preset == "demo" and folder and not request.dataset
-        return named_preset(request.preset), "as asked." + " It uses your data only if you name a --dataset." * bool(
-            unused
-        )
+        reason = "as asked. It uses your data only if you name a --dataset." if unused else "as asked."
+        return named_preset(request.preset), reason
     if not folder and all(map(datasets.is_demo, listed([request.dataset, request.pretrain_data]))):
         advice = "For real data, pass --data DIR or run `python -m harness data`."
         return "demo", f"as there is no data folder: generated shapes, tiny models. {advice}"
@@ -286,13 +278,9 @@ def _preset(request: Request, folder: Path | None, on_gpu: bool) -> tuple[Preset
 
 
 def make_plan(request: Request) -> Plan:
-    """The rows of a sweep share one plan, and so their identical jobs."""
-    placement, points, folder, store = (
-        place(request),
-        expand(request),
-        data_folder(request.data),
-        Store(request.results),
-    )
+    """The jobs of a request. The rows of a sweep share one plan, so their identical jobs run once."""
+    placement, points = place(request), expand(request)
+    folder, store = data_folder(request.data), Store(request.results)
     preset, reason = _preset(request, folder, placement.engine.device.type == "cuda")
     seeds = request.seeds or (3 if preset == "demo" else 10)
     if prod((len(points), request.pretrain_seeds, seeds)) > MOST_JOBS:

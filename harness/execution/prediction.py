@@ -15,7 +15,16 @@ from harness.backbones.weights import Labels, Weights, is_weights_file
 from harness.data.formats.clouds import READERS, read_cloud
 from harness.data.own import NO_CLOUD
 from harness.data.places import files_under
-from harness.data.shapes import Problem, Shape, attempt, check_up_axis, normalised, prepared, printable, refuse
+from harness.data.shapes import (
+    Problem,
+    Shape,
+    check_up_axis,
+    normalised,
+    prepared,
+    printable,
+    problems_error,
+    shape_or_problem,
+)
 from harness.errors import HarnessError, unknown
 from harness.execution.stored_weights import chosen_weights
 from harness.files import check_destination, render_csv, write_atomically
@@ -70,7 +79,7 @@ def _category(labels: Labels, name: str | None, path: Path) -> int:
 def _segmented(
     model: Supervised, labels: Labels, shape: Shape, up_axis: str, engine: Engine, category: int
 ) -> pd.DataFrame:
-    """Disjoint samples of the recipe's size cover the cloud, and the last is filled up from the first."""
+    """Each point's part. Disjoint samples of the recipe's size cover the cloud; the last is filled from the first."""
     points, size, own = normalised(shape, up_axis).points, labels.recipe.points, list(labels.category_parts[category])
     count = min(MOST_SAMPLES, -(-len(points) // size))
     drawn = points[np.resize(np.random.default_rng(0).permutation(len(points)), (count, size))]
@@ -124,7 +133,7 @@ def predict(
     with engine.configured(), engine.forked_randomness(), progress("labelling", len(paths)) as advance:
         model.to(engine.device)
         for path in paths:
-            if isinstance(shape := attempt(str(path), None, _read, path, columns), Problem):
+            if isinstance(shape := shape_or_problem(str(path), None, _read, path, columns), Problem):
                 problems.append(shape)
                 continue
             torch.manual_seed(0)  # so that a file's label does not depend on the files before it
@@ -135,7 +144,7 @@ def predict(
                 tables[path] = _classified(model, labels, shape, axis, engine)
             advance()
     if problems or not tables:
-        raise refuse("The files", problems) if problems else HarnessError("Name at least one file to label.")
+        raise problems_error("The files", problems) if problems else HarnessError("Name at least one file to label.")
     named = pd.concat(tables.values(), keys=[printable(str(path)) for path in tables], names=["file"])
     named = named.reset_index(0).reset_index(drop=True).round({"confidence": 4})
     if out is not None:

@@ -22,14 +22,15 @@ PLACING = ("results", "device", "compile", "tensorboard", "jobs", "threads", "ex
 
 
 def option(typed: type, help: str, default: Any = None, metavar: str | None = None, **rules: Any) -> Any:
-    """`typed` is its type on the command line: a `list` can be repeated, and a `dict` takes KEY=VALUE pairs.
+    """A field of `Request` that is also an option of the command line.
 
+    `typed` is its type there: a `list` can be repeated, and a `dict` takes KEY=VALUE pairs.
     The rules are `choices`, and for a count its `limits`.
     """
     metadata = {"typed": typed, "help": help, "metavar": metavar or "|".join(rules.get("choices", ())) or None} | rules
-    return (
-        field(default_factory=dict, metadata=metadata) if typed is dict else field(default=default, metadata=metadata)
-    )
+    if typed is dict:
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
 
 
 def flag(name: str) -> str:
@@ -119,10 +120,10 @@ class Request:
                 setattr(self, each.name, Path(value).expanduser() if rules["typed"] is Path else dict(value))
             if "choices" in rules and value not in rules["choices"]:
                 raise unknown(each.name, value, rules["choices"])
-            if "limits" in rules and not (isinstance(value, int) and rules["limits"][0] <= value <= rules["limits"][1]):
-                raise HarnessError(
-                    "{} must be between {} and {:,}, not {!r}.".format(flag(each.name), *rules["limits"], value)
-                )
+            if "limits" in rules:
+                least, most = rules["limits"]
+                if not (isinstance(value, int) and least <= value <= most):
+                    raise HarnessError(f"{flag(each.name)} must be between {least} and {most:,}, not {value!r}.")
         if file := next((path for path in (self.results, *self.results.parents) if path.is_file()), None):
             raise HarnessError(f"--results needs a folder, and {file} is a file.")
         self._check_what_is_scored()
@@ -182,7 +183,7 @@ class Request:
 
 
 def as_words(options: Mapping[str, Any]) -> list[str]:
-    """Options as they are typed."""
+    """Options as the words of a command line."""
     words = []
     for name, value in options.items():
         if isinstance(value, Mapping):

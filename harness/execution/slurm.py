@@ -99,7 +99,7 @@ def _parameters(plan: Plan, processes: int, exclusive: bool, after: str | None) 
 
 
 def _site_variables(request: Request) -> dict[str, str]:
-    """Where the cluster is, and the user's defaults for what the request leaves open, which they would override."""
+    """The environment to keep for sbatch: SLURM_CONF, and the user's defaults for options that the request omits."""
     given = {"partition": request.partition, "account": request.account, "qos": request.sbatch.get("qos")}
     names = ["SLURM_CONF", *(f"SBATCH_{option.upper()}" for option, value in given.items() if not value)]
     if MEMORY_OPTIONS.isdisjoint(key.replace("-", "_") for key in request.sbatch):
@@ -111,11 +111,10 @@ def _submit_array(plan: Plan, jobs: list[Job], processes: int, exclusive: bool, 
     import submitit
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-    executor = submitit.SlurmExecutor((plan.store.folder / "slurm"), MOST_REQUEUES)
+    executor = submitit.SlurmExecutor(plan.store.folder / "slurm", MOST_REQUEUES)
     executor.update_parameters(**_parameters(plan, processes, exclusive, after))
-    engine = replace(
-        plan.placement.engine, ranks=processes, shared=plan.placement.engine.device.type == "cpu" and not exclusive
-    )
+    on_cpu = plan.placement.engine.device.type == "cpu"
+    engine = replace(plan.placement.engine, ranks=processes, shared=on_cpu and not exclusive)
     stamps = [plan.pending[job.id] for job in jobs]
     kept = _site_variables(plan.request)
     try:
@@ -130,19 +129,15 @@ def _submit_array(plan: Plan, jobs: list[Job], processes: int, exclusive: bool, 
 
 
 def _submit(plan: Plan) -> dict[str, str]:
-    """Slurm's id for each pending job. Those that it has already are not submitted again."""
-    tasks = live_tasks(plan.store)
+    """Submits the pending jobs that Slurm does not have yet, and returns its id for every pending job."""
+    tasks, engine = live_tasks(plan.store), plan.placement.engine
     left = {job.id: job for job in plan.pending_jobs() if job.id not in tasks}
     console.print(f"Submitting {len(left)} jobs to Slurm, which has {len(plan.pending) - len(left)} already.")
     while left:
         arrays: dict[tuple[int, bool, str | None], list[Job]] = defaultdict(list)
         for job in (job for job in left.values() if job.parent not in left):
-            exclusive = (
-                plan.placement.engine.device.type == "cpu" and job.id in plan.timed
-            )  # a GPU is a job's own anyway
-            arrays[plan.placement.engine.ranks if job.pretrains else 1, exclusive, tasks.get(job.parent or "")].append(
-                job
-            )
+            exclusive = engine.device.type == "cpu" and job.id in plan.timed  # a GPU is a job's own anyway
+            arrays[engine.ranks if job.pretrains else 1, exclusive, tasks.get(job.parent or "")].append(job)
         for conditions, jobs in arrays.items():
             for part in range(parts := math.ceil(len(jobs) / LONGEST_ARRAY)):
                 tasks |= _submit_array(plan, jobs[part::parts], *conditions)
@@ -162,7 +157,7 @@ def _follow(plan: Plan, tasks: dict[str, str], tally: Tally) -> None:
         for job_id, seen in list(last_seen.items()):
             record = plan.store.written_since(job_id, plan.pending[job_id])
             if not record and job_id not in live and time.monotonic() - seen > SECONDS_FOR_A_RECORD_TO_SHOW:
-                logs = (plan.store.folder / "slurm") / f"{tasks[job_id]}_*.out"
+                logs = plan.store.folder / "slurm" / f"{tasks[job_id]}_*.out"
                 cause = f"Slurm ended it without a result: cancelled, or out of memory or time. See {logs}"
                 record = record_of(plan.jobs[job_id], plan.placement.machine, error=cause)
             if record:
@@ -174,8 +169,7 @@ def _follow(plan: Plan, tasks: dict[str, str], tally: Tally) -> None:
 
 def execute(plan: Plan, tally: Tally) -> None:
     tasks = _submit(plan)
-    console.print(
-        f"Their logs are in {(plan.store.folder / 'slurm')}. They go on without this command; scancel stops them."
-    )
+    logs = plan.store.folder / "slurm"
+    console.print(f"Their logs are in {logs}. They go on without this command; scancel stops them.")
     if not plan.request.detach:
         _follow(plan, tasks, tally)

@@ -54,10 +54,8 @@ class Starts:
         return self.plan.identified(job.replace(fingerprints={CHECKPOINT: fingerprint}, **made))
 
     def encoder(self, name: str, backbone: type[Backbone], start: Job) -> Job:
-        job, own = (
-            start.replace(method=name, backbone=backbone.name),
-            Difference("encoder", text="an encoder's own weights"),
-        )
+        job = start.replace(method=name, backbone=backbone.name)
+        own = Difference("encoder", text="an encoder's own weights")
         return self.imported(job, {"layout": "encoder"}, backbone.defaults(self.plan.preset), [own])
 
     def checkpoint(self, path: Path, blank: Job) -> Job:
@@ -67,26 +65,21 @@ class Starts:
         if request.backbone and not {found.backbone.name, "all"} & set(listed(request.backbone)):
             raise HarnessError(f"{path} holds a {found.backbone.name} backbone. Leave out --backbone, or include it.")
         fields = type(found.settings).model_fields
-        weights = checkpoint.weights(
-            {k: value for k, value in self.overrides.values["backbone"].items() if k in fields}
-        )
+        changes = {key: value for key, value in self.overrides.values["backbone"].items() if key in fields}
+        weights = checkpoint.weights(changes)
         self.plan.notes |= dict.fromkeys(checkpoint.description(weights.settings))
         if source in figure_files() and claimed_method(name) != source:
-            self.plan.notes[
-                f"  For the published figures of {source} beside the scores: --name {source}{CLAIM_SIGN}LABEL"
-            ] = None
+            hint = f"  For the published figures of {source} beside the scores: --name {source}{CLAIM_SIGN}LABEL"
+            self.plan.notes[hint] = None
         files = {"backbone": backbone_plugin(found.backbone.name, source)}
-        files |= (
-            {"method": discover("method")[source]}
-            if request.recipe == "method" and source in discover("method")
-            else {}
-        )
+        if request.recipe == "method" and source in discover("method"):
+            files["method"] = discover("method")[source]
         job = blank.replace(method=name, backbone=found.backbone.name).with_inputs(plugins=files, checkpoint=path)
         converted = {"layout": checkpoint.layout, "tensors": checksum(found.state)}  # so its reader need not be hashed
         return self.imported(job, converted, found.settings, checkpoint.differences())
 
     def pretraining(self, pairing: Pairing, job: Job, per_point: bool) -> Job:
-        """The first seed's job. `job` has its datasets."""
+        """The pretraining job of a pairing's first seed, made from a `job` that already has its datasets."""
         preset, method, copied = self.plan.preset, pairing.method.load(Method), pairing.control_of
         shapes = datasets.pretraining_set(job.inputs)
         if (count := len(shapes.train)) < 2:

@@ -35,21 +35,18 @@ def _edits_since(record: Record, store: Store, method: Plugin | None) -> set[str
 
 
 def _precedence(job: Job) -> tuple[bool, ...]:
-    """A plain backbone comes before a variant, and the whole training set before one that lacks validation shapes."""
+    """A sort key: a plain backbone before a variant, and the whole training set before one without validation."""
     held_out = job.split == "val" or any(each.key == "held_out" for each in job.differences)
     return job.per_point and not job.protocol, bool(job.control_of), held_out
 
 
-def _of_method(results: str | Path, method: str, fine_tuned: bool, **choices: Any) -> Path:
+def _weights_of_method(results: str | Path, method: str, fine_tuned: bool, **choices: Any) -> Path:
     """The one finished job that fits, and that today's code would make. `choices` are fields of a job, or None."""
     store = Store(Path(results).expanduser())
     plugin = find("method", method) if method.endswith(".py") else discover("method").get(method)
     name, records = plugin.name if plugin else method, store.records()
-    stored = [
-        r
-        for r in records
-        if bool(r.job.protocol) == fine_tuned and not r.error and store.weights_path(r.job.id).exists()
-    ]
+    finished = (each for each in records if not each.error and store.weights_path(each.job.id).exists())
+    stored = [each for each in finished if bool(each.job.protocol) == fine_tuned]
     wanted = {"method": name} | choices
     fitting = [each for each in stored if all(value in (None, getattr(each.job, key)) for key, value in wanted.items())]
     if not fitting:
@@ -80,14 +77,8 @@ def _of_method(results: str | Path, method: str, fine_tuned: bool, **choices: An
         for job in (each.job for each in fitting)
     ]
     advice = "Pass one of these as --checkpoint, or choose with --backbone or --preset where they differ:"
-    raise HarnessError(
-        "\n".join(
-            [
-                f"{store.folder} has {len(rows)} {'models' if fine_tuned else 'pretrainings'} of {name}. {advice}",
-                *map(str.rstrip, rows),
-            ]
-        )
-    )
+    heading = f"{store.folder} has {len(rows)} {'models' if fine_tuned else 'pretrainings'} of {name}. {advice}"
+    raise HarnessError("\n".join([heading, *map(str.rstrip, rows)]))
 
 
 def chosen_weights(
@@ -96,7 +87,7 @@ def chosen_weights(
     if (checkpoint is None) == (method is None):
         raise HarnessError("Name the weights in one way: --checkpoint FILE, or a --method that `run` has trained.")
     if checkpoint is None:
-        return _of_method(results, str(method), fine_tuned, **choices)
+        return _weights_of_method(results, str(method), fine_tuned, **choices)
     if given := [flag(name) for name, value in choices.items() if value]:
         raise HarnessError(f"Options such as {given[0]} choose among a --method's weights. Leave them out.")
     return Path(checkpoint).expanduser()

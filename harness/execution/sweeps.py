@@ -29,7 +29,7 @@ class Point(NamedTuple):
 
 
 def grid_values(key: str, values: str | Sequence[Any]) -> list[Any]:
-    """Text is split at the commas outside brackets, so `[0.1,0.2],[0.2,0.3]` is two values."""
+    """The values of one key of a grid. Text is split at commas outside brackets: `[1,2],[2,3]` is two values."""
     if isinstance(values, str):
         values = [value.strip() for value in re.findall(r"(?:\[[^]]*]|\([^)]*\)|{[^}]*}|[^,])+", values)]
     if not isinstance(values, Sequence) or not values:
@@ -51,11 +51,8 @@ def _ablation_rows(request: Request) -> list[Point]:
         if name not in known:
             raise unknown("ablation", name, [*known, "all"])
         table = known[name]
-        chosen: dict[str, Any] = {
-            "backbone": request.backbone or table.backbone,
-            "protocol": request.protocol or table.protocol,
-        }
-        plain = replace(request, ablation=None, method=table.method, **chosen)
+        backbone, protocol = request.backbone or table.backbone, request.protocol or table.protocol
+        plain = replace(request, ablation=None, method=table.method, backbone=backbone, protocol=protocol)
         start = Point(plain, default_dataset=None if request.protocol else table.dataset)
         points += [_varied(start, row.settings, SweepRow("ablation", name, row.label)) for row in table.rows]
     return points

@@ -19,7 +19,14 @@ from harness.plugins.imports import imported_names, resolve
 from harness.plugins.loading import PACKAGE, file_digest, is_own, side_files, source
 
 CONTRACTS = {"Method", "Backbone", "Protocol", "Setup"}
-DESCRIBING = {"defaults", "backbone_changes", "recipe", "departures", "estimate_seconds", "exhibits"}  # their methods
+DESCRIBING = {
+    "defaults",
+    "backbone_changes",
+    "recipe",
+    "departures",
+    "estimate_seconds",
+    "exhibits",
+}  # their methods that compute no result
 MESSAGES = re.compile(  # the calls whose strings are only shown
     r"(console\.)?print|warnings\.warn|log(ger|ging)?\.(debug|info|warning)"
     r"|Difference|(Harness|Diverged|Unsupported)Error|.*left_out\.append"
@@ -112,7 +119,7 @@ def _pieces(content: bytes) -> list[_Piece]:
 
 
 def _reached(roots: Iterable[Path], skipped: set[_Piece]) -> tuple[list[Path], set[Path]]:
-    """The Python files, and the other files that they read."""
+    """The Python files that the roots import, directly or not, and the other files that those read."""
     modules, others = list(dict.fromkeys(roots)), set[Path]()
     for path in modules:  # which grows
         imports = {p: {file for name in p.imports for file in resolve(name, path)} for p in _pieces(source(path))}
@@ -131,7 +138,7 @@ def _reached(roots: Iterable[Path], skipped: set[_Piece]) -> tuple[list[Path], s
     return modules, others
 
 
-def _family(names: set[str], links: list[tuple[str, str]]) -> set[str]:
+def _reachable(names: set[str], links: list[tuple[str, str]]) -> set[str]:
     """The names, and all that can be reached from them along the links."""
     while new := {end for start, end in links if start in names} - names:
         names = names | new
@@ -144,7 +151,7 @@ def _describing(modules: list[Path]) -> set[_Piece]:
     everything = [piece for own in pieces.values() for piece in own]
     classes = [piece.node for piece in everything if isinstance(piece.node, ast.ClassDef)]
     children = [(_last_name(base), node.name) for node in classes for base in node.bases]
-    contracts, settings = _family(CONTRACTS, children), _family({"Settings"}, children)
+    contracts, settings = _reachable(CONTRACTS, children), _reachable({"Settings"}, children)
     skipped = set()
     for own in pieces.values():
         members = {
@@ -154,15 +161,14 @@ def _describing(modules: list[Path]) -> set[_Piece]:
         }
         top_level = [piece for piece in own if piece.defines and not piece.owner]
         needs = [(piece.defines, name) for piece in top_level for name in piece.uses]
-        served = _family({name for piece in members for name in piece.uses}, needs)
+        served = _reachable({name for piece in members for name in piece.uses}, needs)
         skipped |= members | {piece for piece in top_level if piece.defines in served}
-    while True:  # what the rest uses after all, counts
+    while True:  # a skipped piece counts after all if a kept one uses it
         kept = [(path, piece) for path, own in pieces.items() for piece in own if piece not in skipped]
         used = {name for _, piece in kept for name in piece.uses}
-        built = _family({name for _, piece in kept for name in piece.calls}, [link[::-1] for link in children])
-        called = {name for path, piece in kept if not path.is_relative_to(PACKAGE) for name in piece.calls} - {
-            "exhibits"
-        }
+        built = _reachable({name for _, piece in kept for name in piece.calls}, [link[::-1] for link in children])
+        called = {name for path, piece in kept if not path.is_relative_to(PACKAGE) for name in piece.calls}
+        called.discard("exhibits")
         needed = {p for p in skipped if (p.defines in (called if p.owner else used) if p.defines else p.owner in built)}
         if not needed:
             return skipped

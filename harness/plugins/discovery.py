@@ -33,7 +33,7 @@ class PluginError(HarnessError):
 
 
 def own_traceback(error: BaseException) -> str:
-    """Without the frames that lead from the harness to a plug-in's code."""
+    """An error's traceback, without the frames that lead from the harness to a plug-in's code."""
     report = traceback.TracebackException.from_exception(error)
     while report.stack and not (
         report.stack[0].filename.endswith(".py") and loading.is_own(Path(report.stack[0].filename).resolve())
@@ -189,7 +189,7 @@ def _candidates(kind: Kind) -> Iterator[Plugin]:
 
 
 def _merged(first: Plugin, second: Plugin) -> Plugin:
-    """Two of one name. A checkout beside an installed copy of it holds the same file twice, which is no clash."""
+    """One plug-in from two of the same name: a clash, unless their files are equal, as in an installed checkout."""
     if not (first.problem or second.problem) and first.path.read_bytes() == second.path.read_bytes():
         return first
     clash = f"Two {first.kind}s are named {first.name}: {first.path} and {second.path}. Rename one."
@@ -197,7 +197,7 @@ def _merged(first: Plugin, second: Plugin) -> Plugin:
 
 
 def discover(kind: Kind) -> dict[str, Plugin]:
-    """The built-in ones, those in ./methods, ./backbones or ./protocols, and installed packages' entry points."""
+    """The plug-ins of a kind: built in, in ./methods, ./backbones or ./protocols, or installed as entry points."""
     plugins: dict[str, Plugin] = {}
     for plugin in loading.once_a_command((kind, Path.cwd()), lambda: list(_candidates(kind))):
         plugins[plugin.name] = _merged(plugins[plugin.name], plugin) if plugin.name in plugins else plugin
@@ -205,7 +205,7 @@ def discover(kind: Kind) -> dict[str, Plugin]:
 
 
 def find(kind: Kind, name: str, among: dict[str, Plugin] | None = None) -> Plugin:
-    """By name, or by the path of a `.py` file."""
+    """The plug-in of this name, or at this path of a `.py` file."""
     plugins = among or discover(kind)
     if name.endswith(".py") and kind != "backbone":
         if not (path := Path(name).expanduser().resolve()).is_file():

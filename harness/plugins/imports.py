@@ -21,7 +21,7 @@ ANY_NEIGHBOUR = "*"  # stands for a module whose name is computed
 
 
 def imported_names(node: ast.AST) -> Iterator[str]:
-    """Dotted names, with leading dots where they are relative. Some name a module's member, not a module."""
+    """The dotted names of the modules and members that some code imports. Relative ones keep their leading dots."""
     for each in ast.walk(node):
         if isinstance(each, ast.Import):
             yield from (alias.name for alias in each.names)
@@ -52,7 +52,7 @@ def _in_harness(name: str) -> dict[Path, str]:
 
 
 def _search(name: str, folders: list[str] | None) -> dict[Path, str]:
-    """`folders` are where the name's first part is looked for; None is wherever Python would look."""
+    """The files along a dotted name. Its first part is looked for in `folders`, or wherever Python would look."""
     parts = name.lstrip(".").split(".")
     found = {}
     for depth, part in enumerate(parts):

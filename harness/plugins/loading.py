@@ -25,15 +25,8 @@ BUILT_IN = {
     "protocol": PACKAGE.parent / "protocols",
     "backbone": PACKAGE / "backbones",
 }
-_SYSTEM_FOLDERS = (
-    os.path.realpath(sysconfig.get_path("stdlib")),
-    "/proc",
-    "/sys",
-    "/dev",
-    "/etc",
-    "/usr/lib",
-    "/usr/share",
-)
+_STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib"))
+_SYSTEM_FOLDERS = (_STANDARD_LIBRARY, "/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
 _CACHES = (".", "__pycache__", "torchinductor_")  # the starts of their folders' names
 
 plugin_packages: set[Path] = set()  # installed packages that bring a plug-in, and so count as the user's own
@@ -54,9 +47,8 @@ def is_own(path: Path) -> bool:
         return False
     if path.parent in BUILT_IN.values() or any(map(path.is_relative_to, plugin_packages)):
         return True
-    return {"site-packages", "dist-packages"}.isdisjoint(path.parts) and not any(
-        map(path.is_relative_to, _SYSTEM_FOLDERS)
-    )
+    is_installed = "site-packages" in path.parts or "dist-packages" in path.parts
+    return not (is_installed or any(map(path.is_relative_to, _SYSTEM_FOLDERS)))
 
 
 def source(path: Path) -> bytes:
@@ -73,7 +65,7 @@ def edited_since_import() -> list[Path]:
 
 
 def file_digest(path: Path) -> str:
-    """A folder, which may hold a whole dataset, goes by its files' names, sizes and times."""
+    """A file's SHA-256. A folder, which may hold a whole dataset, is hashed by its files' names, sizes and times."""
     if path.is_dir():
         states = ((str(file.relative_to(path)), file.stat()) for file in sorted(path.rglob("*")) if file.is_file())
         return hashlib.sha256(repr([(name, s.st_size, s.st_mtime_ns) for name, s in states]).encode()).hexdigest()
@@ -111,7 +103,7 @@ class Finder:
 
 @contextmanager
 def afresh() -> Iterator[None]:
-    """One command, which sees a user's files as they are now. The caller's own imports are left as they were."""
+    """The scope of one command, which reads a user's files anew. The caller's own imports are left as they were."""
     global _depth
     if not _depth:
         sys.path[:] = [folder for folder in sys.path if folder not in _added_folders]
@@ -146,7 +138,7 @@ def is_fresh(module: str) -> bool:
 
 
 def forget(modules: Iterable[str]) -> None:
-    """Has these modules of a user's, and their packages, imported again, unless this command has loaded them."""
+    """Drops a user's modules and their packages from `sys.modules`, unless this command has loaded them."""
     for parts in (module.split(".") for module in modules):
         for name in (".".join(parts[: length + 1]) for length in range(len(parts))):
             if name in sys.modules and name not in _fresh and parts[0] not in ("harness", "__main__"):
@@ -190,7 +182,7 @@ def _listen() -> None:
 
 
 def _report_read(path: Path, importing: bool = True) -> None:
-    """The reader is the outermost of the user's calls that led here, so a shared helper does not take the blame."""
+    """Tells the watcher of a read. The reader is the user's outermost caller, and not a helper that they share."""
     if not (_watchers and is_own(path) and path.is_file()):
         return
     reader = None

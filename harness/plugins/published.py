@@ -55,8 +55,8 @@ class Figure(Entry):
     note: str = ""  # a doubt
     misprint: str = ""  # why it is probably one, which rules out a verdict
     rivals: dict[str, float] = Field(default_factory=dict)  # other methods' figures that a verdict must tell it from
-    differences: tuple[str, ...] = ()  # that hold for every run of ours, and rule out a verdict
-    departures: tuple[str, ...] = ()  # that hold for every run of ours, and leave the verdict standing
+    differences: tuple[str, ...] = ()  # of every run of ours from the paper, which rule out a verdict
+    departures: tuple[str, ...] = ()  # likewise, but they leave the verdict standing
     accepted: tuple[str, ...] = ()  # patterns of a run's differences that leave the verdict standing
     # Patterns of differences that the paper's run has too, and what to say without one.
     needs: dict[str, str] = Field(default_factory=dict)
@@ -101,7 +101,7 @@ class Published(NamedTuple):
 
 
 def read_published(path: Path, method: str) -> Published:
-    """A figure inherits the keys of its `[[published.tables]]` entry, which inherits those of `[published]`."""
+    """A method's TOML file. A figure inherits the keys of its `[[published.tables]]` entry, and of `[published]`."""
     with reading(path) as content:
         shared, owner = content.get("published", {}), {"method": method}
         merged = (shared | table | own for table in shared.get("tables", []) for own in table.get("figures", [{}]))
@@ -125,7 +125,7 @@ def figure_files() -> dict[str, Path]:
 
 
 def ablations() -> dict[str, Ablation]:
-    """Those methods' ablations, by name."""
+    """The ablations of every method that can be run from the current folder, by name."""
     found: dict[str, Ablation] = {}
     for method, path in figure_files().items():
         for ablation in read_published(path, method).ablations:

@@ -86,19 +86,19 @@ class Group:
         self.aggregates[score.setting, score.metric, score.selection] = Aggregate(self, score, values)
 
     def independent(self, values: Mapping[Seeds, Any]) -> list[Any]:
-        """A value for each seed or, with several pretrainings, each one's mean, as its seeds share its luck."""
+        """The independent values: one for each seed or, with several pretrainings, the mean of each one's seeds."""
         if self.spread != PRETRAINING_RUNS:
             return list(values.values())
         runs = grouped(values, lambda seeds: seeds[0]).values()
         return [sum(values[seeds] for seeds in run) / len(run) for run in runs]
 
     def count(self, n: int) -> str:
-        """Such as `10 folds`, or `7/10 seeds`."""
+        """The number of runs in words, such as `10 folds` or `7/10 seeds`."""
         spread = self.spread if self.job.protocol else PRETRAINING_RUNS
         return f"{n}/{counted(self.planned_n, spread)}" if n < self.planned_n else counted(n, spread)
 
     def name(self, stated: Collection[str] = ()) -> str:
-        """The method, and what tells this run of it from others but for what is `stated` in a heading."""
+        """A row's name: the method and its variant, less the parts that a heading has already `stated`."""
         variant = joined(*(part for part in self.variant if part not in stated))
         return f"{self.job.method} ({variant})" if variant else self.job.method
 
@@ -115,7 +115,7 @@ class Group:
 
     @property
     def cautions(self) -> list[str]:
-        """What must be said wherever its scores are shown."""
+        """The warnings that go with its scores wherever they are shown."""
         overlaps = [str(each) for each in self.differences if each.key == "overlap"]
         return overlaps + ["kept across edits to its code, by --accept-edits"] * self.accepted_edits
 

@@ -44,7 +44,7 @@ def _verdicts(checks: dict[Aggregate, Check]) -> Iterator[str]:
 
 
 def reproductions(analysis: Analysis) -> Findings:
-    """A score is counted once, though several ablations may have it as a row."""
+    """Each method's and ablation's verdicts. A score counts once, though several ablations may have it as a row."""
     subjects = {
         each: f"{each.group.name()} on {each.group.job.backbone}"
         for groups in analysis.main.values()
@@ -62,8 +62,8 @@ def reproductions(analysis: Analysis) -> Findings:
     return [(subject, ". ".join(_verdicts(checks)) + ".") for subject, checks in by_subject.items()]
 
 
-def contests(analysis: Analysis) -> Findings:
-    """Each method against its control and its rivals. A job's further readings and votes are no further results."""
+def head_to_head(analysis: Analysis) -> Findings:
+    """Each method's wins and losses against its control and its rivals. Only a job's first score counts."""
     results: dict[tuple[str, ...], list[tuple[int, str]]] = defaultdict(list)
     controls = set()
     for block, ranking in (pair for own in analysis.rankings.values() for pair in own):

@@ -18,8 +18,8 @@ from harness.report.outputs.markdown import render_markdown
 
 
 @contextmanager
-def uncollected() -> Iterator[None]:
-    """Tables make millions of objects and free none, so the garbage collector would only rescan them."""
+def gc_paused() -> Iterator[None]:
+    """Pauses the garbage collector. Tables make millions of objects and free none, so it would only rescan them."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -31,7 +31,7 @@ def uncollected() -> Iterator[None]:
 
 def scores(results: Folders = "results", *, all: bool = False, method: Names = (), tag: Names = ()) -> pd.DataFrame:
     """The rows of scores.csv: one per aggregate, with its tests, and the paper's figure where one matches."""
-    with uncollected():
+    with gc_paused():
         return score_frame(_read(results, all, method, tag).own.analyses)
 
 
@@ -58,7 +58,7 @@ def write_files(report: Report, figures: bool) -> list[Path]:
         from harness.report.figures import draw  # seaborn takes a second to import
 
         part.pictures = {f"{place}/{drawn.name}": drawn for drawn in draw(part.groups)}
-    with uncollected():
+    with gc_paused():
         documents = {
             "report.html": render_html(report).encode(),
             "report.md": render_markdown(report).encode(),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from harness.errors import HarnessError, unknown
 from harness.report.aggregates import pool
-from harness.report.analysis import Analysis, contests, reproductions
+from harness.report.analysis import Analysis, head_to_head, reproductions
 from harness.report.loading import Loaded, load
 from harness.report.tables.leaderboards import protocol_tables
 from harness.report.tables.model import Table
@@ -58,7 +58,7 @@ class Section:
     def __init__(self, analysis: Analysis) -> None:
         demo, preset, split = analysis.scope
         self.title = f"Preset {preset}{VALIDATION_WARNING * (split == 'val')}{DEMO_WARNING * demo}"
-        answers = {"Did it reproduce?": reproductions(analysis), "Which is better?": contests(analysis)}
+        answers = {"Did it reproduce?": reproductions(analysis), "Which is better?": head_to_head(analysis)}
         self.answers = {question: findings for question, findings in answers.items() if findings}
         leaderboards, further = protocol_tables(analysis)
         chapters = [
@@ -81,10 +81,8 @@ class Results:
         self.groups = pool(loaded.records, loaded.superseded, failed_rows)
         self.colours = method_colours(group.job for group in self.groups)
         self.pictures: dict[str, Drawn] = {}  # by their files' stems, once they are drawn
-        self.left_out = (
-            f"Left out: {counted(loaded.left_out, 'rows')} of superseded code or defaults. `report --all` adds them."
-            * bool(loaded.left_out)
-        )
+        note = f"Left out: {counted(loaded.left_out, 'rows')} of superseded code or defaults. `report --all` adds them."
+        self.left_out = note if loaded.left_out else ""
 
     @cached_property
     def analyses(self) -> list[Analysis]:
@@ -97,7 +95,7 @@ class Results:
 
     @cached_property
     def failures(self) -> list[str]:
-        """Jobs that failed alike share an entry."""
+        """A line for each failure. Seeds that failed in the same way share one."""
         alike = defaultdict(set)
         for job, error in ((record.job, record.error) for record in self.loaded.records if record.error):
             names = joined(job.method, job.backbone, job.preset, job.stage, job.dataset, job.setting)

@@ -45,7 +45,7 @@ def _written(folder: Path) -> dict[str, str]:
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes], figures: bool) -> None:
-    """With `figures`, those that are no longer drawn are removed."""
+    """Writes a report's files. With `figures`, those of an earlier report that are no longer drawn are removed."""
     try:
         old, new = _written(folder), {name: _line(name, content) for name, content in files.items()}
         if taken := [name for name in files if name not in old and os.path.lexists(folder / name)]:

@@ -16,7 +16,7 @@ from harness.runs.store import Store
 @dataclass(frozen=True)
 class Loaded:
     records: list[Record]  # one per job id, in the order of ids
-    superseded: set[str]  # the groups that no longer speak for the code last run
+    superseded: set[str]  # the groups whose results are outdated
     left_out: int  # superseded groups of evaluations that `records` lacks
     skipped: list[str]  # why each unreadable file was left out
     names: dict[str, set[str]]  # every `method` and `tag` that could have been chosen
@@ -66,7 +66,7 @@ def per_shape_results(record: Record) -> dict[str, Any]:
 
 
 def published(method: str, results: Path | None = None) -> Published:
-    """From `methods/` beside the results folder, or else the copy that `run` stored, or else the built-in file."""
+    """A method's TOML file: from `methods/` beside the results, else the copy that `run` stored, else built in."""
     method = claimed_method(method)
 
     def within(folder: Path) -> list[Path]:
@@ -79,5 +79,5 @@ def published(method: str, results: Path | None = None) -> Published:
 
 @cache
 def _parsed(path: Path, method: str, content: bytes) -> Published:
-    """`content` is only there so that an edited file is read again."""
+    """`read_published`, cached. `content` is part of the key, so that an edited file is read again."""
     return read_published(path, method)

@@ -70,7 +70,7 @@ def _scores(spec: OwnTable, row: OwnRow, groups: Sequence[Group]) -> list[Aggreg
 
 
 def _cell(each: Aggregate | None, row: OwnRow, usual: Counts) -> Cell:
-    """Its notes are those that qualify a number: another n, changes that the row does not name, and cautions."""
+    """A score's cell, with the notes that qualify it: another n, changes that the row does not name, and cautions."""
     if not each:
         return Cell()
     unnamed = [text for key, text in setting_labels(each.group.job.overrides).items() if key not in row.settings]

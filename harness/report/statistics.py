@@ -90,7 +90,7 @@ def _variance_of_mean(values: np.ndarray) -> float:
 
 
 def _between_runs(first: np.ndarray, second: np.ndarray, paired: bool) -> list[_Term]:
-    """A paired t-test, or else Welch's. A single run shows no noise, so is given that of one of the other side."""
+    """The variance between runs, as in a paired t-test or Welch's. A lone run is taken to vary as the others do."""
     sides = [runs for runs in ([first - second] if paired else [first, second]) if len(runs) > 1]
     variances = [_variance_of_mean(runs) for runs in sides]
     if not (total := sum(variances)):
@@ -128,7 +128,7 @@ def _mean(array: np.ndarray, axis: int) -> np.ndarray:
 
 
 def compare(first: Sample, second: Sample) -> Comparison | None:
-    """First less second, two-sided. None where the two have no fold in common."""
+    """A two-sided test of the first mean less the second. None where the two have no fold in common."""
     if first.folds and first.seeds != second.seeds:  # other folds are other problems
         if not (shared := sorted(set(first.seeds) & set(second.seeds))):
             return None
@@ -240,7 +240,7 @@ def best_first(entries: Sequence[Aggregate]) -> list[Aggregate]:
 
 
 def rank(entries: Sequence[Aggregate], baselines: Mapping[Aggregate, Aggregate]) -> Ranking:
-    """Tests the pairs. The leader is picked by its score, so Holm's family is every pair, even if some go untested."""
+    """Ranks scores by testing pairs. The leader is picked by its score, so Holm's family is every possible pair."""
     ranking = Ranking(list(entries), baselines)
     scored = best_first([each for each in entries if each.n and each.sign and each.selection == "last"])
     if len(scored) < 2 or scored[0].score.cost:

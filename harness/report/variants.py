@@ -25,7 +25,7 @@ METHOD_COLOURS = (*PALETTE, "#aa4499", "#117733", "#cc6677", "#44aa99")
 
 
 def method_colours(jobs: Iterable[Job]) -> dict[str, str]:
-    """Controls are grey. Any other method's colour follows from its name, unless another has taken it."""
+    """Each method's colour: grey for a control, and otherwise chosen by its name, unless another has taken it."""
     built_in = sorted(name_of(path) for path in BUILT_IN["method"].glob("[!_]*.py"))
     is_control, colours = {job.method: job.control for job in jobs}, dict[str, str]()
     for name in sorted(is_control, key=lambda name: (name not in built_in, name)):
@@ -41,12 +41,12 @@ def setting_labels(values: Mapping[str, Any], prefix: str = "") -> Facets:
 
 
 def sizes(job: Job) -> dict[str, Any]:
-    """The backbone's. Rates and switches, such as dropout or a bias, are each method's own to choose."""
+    """The backbone's sizes, without rates and switches such as dropout, which are each method's own to choose."""
     return {key: value for key, value in job.settings["backbone"].items() if not isinstance(value, float | bool)}
 
 
 def versions(job: Job) -> Facets:
-    """Its data's fingerprints, its code's digests and its precision."""
+    """A job's data fingerprints, code digests and precision, as they read in a label."""
     digests = {f"{role} data": value for role, value in job.fingerprints.items()}
     digests |= {f"{part} code": value for part, value in job.code.items()}
     short = {

@@ -59,7 +59,7 @@ def _derived_differences(ours: Aggregate, figure: Figure) -> Iterator[tuple[str,
 
 
 def _variance(ours: Aggregate, figure: Figure) -> float:
-    """The gap's. Both sides have the same test shapes and folds, so only the runs' noise counts."""
+    """The variance of the gap to a figure. Both sides have the same test shapes, so only the runs' noise counts."""
     their_std, their_n = (None, 1) if FOLDS in (figure.spread, ours.group.job.spread) else (figure.std, figure.n or 1)
     our_std = ours.std if ours.n > 1 and ours.group.spread != FOLDS else their_std or 0  # one side's ± serves both
     variance = our_std**2 / max(ours.n, 1) + (our_std if their_std is None else their_std) ** 2 / their_n
@@ -68,7 +68,7 @@ def _variance(ours: Aggregate, figure: Figure) -> float:
 
 
 def _check(ours: Aggregate, figure: Figure, others: Mapping[str, float], gap: float, variance: float) -> Check:
-    """`others` are the figures that a verdict must tell this one from, by their names."""
+    """Judges one gap. `others` are the figures that a verdict must tell this one from, by their names."""
     derived = dict(_derived_differences(ours, figure))
     accepted = (*figure.accepted, *figure.needs, *benchmarks().accepted)
     obstacles = [str(each) for each in ours.group.differences if not _matches(each, accepted)]

@@ -14,7 +14,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 
 
 def natural_order(text: str) -> list[Any]:
-    """Sorts `5%` before `10%`, and `0.15` before `0.2`."""
+    """A sort key that puts `5%` before `10%`, and `0.15` before `0.2`."""
     return [float(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+(?:\.\d+)?)", text))]
 
 
@@ -39,12 +39,12 @@ def joined(*parts: str | None) -> str:
 
 
 def one_line(text: str) -> str:
-    """Line breaks and control characters in a name would break a table or drive the terminal."""
+    """The text without line breaks and control characters, which would break a table or drive the terminal."""
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
 def number(value: float, like: float | None = None) -> str:
-    """To the precision that suits a number of the size of `like`."""
+    """A number as text, to the precision that suits one of the size of `like`."""
     size = abs(value if like is None else like)
     text = f"{value:.2g}" if 0 < size < 1 else f"{value:,.0f}" if size >= 1000 else f"{value:.1f}"
     return "0.0" if text == "-0.0" else text.replace("-", "−")
@@ -56,7 +56,7 @@ def signed(value: float, like: float) -> str:
 
 
 def amount(unit: str, value: float, std: float | None = None, like: float | None = None, sign: bool = False) -> str:
-    """Such as `93.7 ± 0.2`. Seconds become hours or minutes, where they or `like` are that many."""
+    """A value as text, such as `93.7 ± 0.2`. Seconds become hours or minutes, where they or `like` are that many."""
     like = value if like is None else like
     size, name = next(((s, n) for s, n in TIME_UNITS if abs(like) >= s), (1, " s")) if unit == "s" else (1, "")
     spread = "" if std is None or math.isnan(std) else f" ± {number(std / size, like / size)}"

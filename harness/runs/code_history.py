@@ -33,14 +33,13 @@ def shown_name(path: Path) -> str:
 
 def _git_commit(folder: Path) -> str:
     with suppress(OSError):
-        return subprocess.run(
-            ["git", "rev-parse", "--verify", "-q", "HEAD"], cwd=folder, capture_output=True, text=True
-        ).stdout.strip()
+        command = ["git", "rev-parse", "--verify", "-q", "HEAD"]
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout.strip()
     return ""
 
 
 def keep_code(store: Store, code: Code) -> None:
-    """Other files than Python's may hold data or secrets, so only their digests are kept."""
+    """Stores the source behind a digest. Files that are not Python may hold secrets, so only their digests are kept."""
     if (listing := store.folder / "code" / f"{code.digest}.json").exists():
         return
     files = {}
@@ -89,15 +88,13 @@ def source(job: str, other: str | None = None, results: str | Path = "results") 
     """
     store = Store(Path(results).expanduser())
     records = store.records()
-    jobs = [store.named(start, records)[0] for start in filter(None, (job, other))]
-    if not other and jobs[0].accepted_from:  # it never ran, so the code of the job that did comes first
-        jobs.insert(0, jobs[0].model_copy(update={"job": jobs[0].job.replace(**jobs[0].accepted_from[0].model_dump())}))
-    stored = [_stored_files(store, record.job) for record in jobs]
-    lines = [
-        f"# {r.job.id} {r.job.title}, git commit {', '.join(sorted(c))}\n"
-        for r, (_, c) in zip(jobs, stored, strict=True)
-    ]
-    old, new = stored[0][0], stored[-1][0]
+    named = [store.named(start, records)[0] for start in filter(None, (job, other))]
+    jobs = [record.job for record in named]
+    if not other and named[0].accepted_from:  # it never ran, so the code of the job that did comes first
+        jobs.insert(0, jobs[0].replace(**named[0].accepted_from[0].model_dump()))
+    sources, commits = zip(*(_stored_files(store, each) for each in jobs), strict=True)
+    lines = [f"# {j.id} {j.title}, git commit {', '.join(sorted(c))}\n" for j, c in zip(jobs, commits, strict=True)]
+    old, new = sources[0], sources[-1]
     if len(jobs) == 1:
         return "".join(lines + [f"\n# {name}\n{text}" for name, text in old.items() if not name.startswith("harness/")])
     for name in sorted(old.keys() | new.keys()):
@@ -131,11 +128,10 @@ def _file_patterns(node: ast.AST) -> Iterator[str]:
 
 
 def note_named_files(store: Store, readers: Iterable[Path]) -> None:
-    """For jobs that are accepted without running, and so cannot be seen to read: any file that their source names."""
+    """Notes each file that some code names as one that it reads, since an accepted job is not watched running."""
     for reader in readers:
-        for pattern, folder in product(
-            set(_file_patterns(ast.parse(loading.source(reader)))), (*reader.parents[:2], Path.cwd())
-        ):
+        patterns = set(_file_patterns(ast.parse(loading.source(reader))))
+        for pattern, folder in product(patterns, (*reader.parents[:2], Path.cwd())):
             for path in ((folder / name).resolve() for name in glob.glob(pattern, root_dir=folder)):  # noqa: PTH207  it may be absolute
                 if path.is_file() and path not in loading.side_files.get(reader, ()):
                     note_side_file(store, reader, path)

@@ -35,9 +35,7 @@ class Inputs:
     """Where a job's code and data are. This is not stored, as a record tells nothing of the machine's paths."""
 
     plugins: dict[str, Plugin] = field(default_factory=dict)  # by role: method, backbone, protocol and `control_of`
-    datasets: dict[str, Any] = field(
-        default_factory=dict
-    )  # names, folders or objects, under `pretraining` and `scored`
+    datasets: dict[str, Any] = field(default_factory=dict)  # names, folders or objects, by `pretraining` and `scored`
     data_folder: Path | None = None
     up_axis: str | None = None
     columns: str | None = None
@@ -95,7 +93,7 @@ class Job(BaseModel):
         return self.model_copy(update=changes)
 
     def with_inputs(self, **inputs: Any) -> Self:
-        """`plugins` and `datasets` add to those that it has."""
+        """The job with some inputs replaced. `plugins` and `datasets` are added to those that it has."""
         more = {name: getattr(self.inputs, name) | inputs[name] for name in ("plugins", "datasets") if name in inputs}
         return self.replace(inputs=replace(self.inputs, **inputs | more))
 

@@ -128,7 +128,7 @@ def read_record(path: Path) -> Record:
 
 
 def superseded(jobs: Iterable[Job]) -> set[str]:
-    """The groups that no longer speak for the code last run.
+    """The groups whose results are outdated, as newer code or defaults have been run since.
 
     A group is superseded once its question has been put to other code or defaults. So is one whose method, on the same
     backbone and preset, has since been run with other code for its pretraining or for the same protocol.

@@ -46,11 +46,10 @@ def _names(job: Job) -> Names:
 
 
 def note_plan(store: Store, command: str, asked: str, jobs: Iterable[Job]) -> Path:
-    """Replaces the plan of the last run that `asked` for the same, so jobs of edited code do not stay listed."""
+    """Stores a command's jobs, in place of those of the last run that `asked` for the same."""
     path = store.folder / f"plans/{hashlib.sha256(asked.encode(errors='replace')).hexdigest()[:20]}.json"
-    write_if_changed(
-        path, _Planned(command=command, jobs={job.id: _names(job) for job in jobs}).model_dump_json().encode()
-    )
+    plan = _Planned(command=command, jobs={job.id: _names(job) for job in jobs})
+    write_if_changed(path, plan.model_dump_json().encode())
     return path
 
 

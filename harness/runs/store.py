@@ -42,7 +42,7 @@ class Store:
         return sorted((self.folder / "records").glob("*.json"))
 
     def records(self, skipped: list[str] | None = None) -> list[Record]:
-        """All that can be read. `skipped` gains the reason for each that cannot."""
+        """All the records that can be read. `skipped` gains the reason for each that cannot."""
         found = []
         for path in self.record_paths():
             try:
@@ -72,16 +72,15 @@ class Store:
         return record if record and not record.error and record.has_arrays() else None
 
     def write(self, record: Record, outcome: Outcome | None = None) -> None:
-        """The record comes last, so that a job that counts as done has all its files."""
+        """Stores a job's arrays and then its record, so that a job that counts as done has all its files."""
         path = self.record_path(record.job.id)
         if outcome is not None:
-            write_atomically(
-                arrays_path(path), gzip.compress(outcome.model_dump_json(include=ARRAYS).encode(), mtime=0)
-            )
+            arrays = outcome.model_dump_json(include=ARRAYS).encode()
+            write_atomically(arrays_path(path), gzip.compress(arrays, mtime=0))
         write_atomically(path, record.model_dump_json().encode())
 
     def write_failure(self, record: Record) -> None:
-        """Never in place of scores, as when lost weights cannot be remade. On a full disk the job stays as not run."""
+        """Stores a failure, unless the job has scores from before. On a full disk the job stays as not run."""
         with suppress(OSError, HarnessError):
             if not self.finished(record.job.id):
                 self.write(record)
@@ -97,7 +96,7 @@ class Store:
         return None if self.stamp(job_id) == stamp else self.read(job_id)
 
     def _lock(self, job_id: str) -> FileLock:
-        """The system holds it, and frees it when its process dies."""
+        """A job's lock, which the operating system frees when its process dies."""
         return FileLock(self.folder / "locks" / job_id, blocking=False)
 
     @contextmanager

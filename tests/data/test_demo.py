@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.data import augment
-from harness.data.catalog import BENCHMARKS
+from harness.data.catalog import BENCHMARKS, DEMO_DATASETS
 from harness.data.demo import demo_dataset
-from harness.data.demo_names import DEMO_DATASETS
 
 
 @pytest.mark.parametrize("name", DEMO_DATASETS)

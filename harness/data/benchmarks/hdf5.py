@@ -9,7 +9,7 @@ import numpy as np
 
 from harness.data.benchmarks.layout import labelled
 from harness.data.places import entries
-from harness.data.shapes import Contents, Problem, Shape, attempt, refuse
+from harness.data.shapes import Contents, Problem, Shape, problems_error, shape_or_problem
 from harness.errors import HarnessError
 
 SHAPES_PER_READ = 1024
@@ -17,15 +17,9 @@ CategoryParts = tuple[tuple[int, ...], ...]
 
 
 def shards(folder: Path, *splits: str) -> list[str]:
-    """In numeric order. The shipped `train_files.txt` is ignored: its paths are those of somebody else's disk."""
-    names = [entry.name for entry in entries(folder)]
-    return [
-        name
-        for split in splits
-        for name in sorted(
-            filter(re.compile(rf"(ply_data_)?{split}\d+\.h5").fullmatch, names), key=lambda n: (len(n), n)
-        )
-    ]
+    """These splits' files, in numeric order. The shipped `train_files.txt` holds paths of somebody else's disk."""
+    names = sorted((entry.name for entry in entries(folder)), key=lambda name: (len(name), name))
+    return [name for split in splits for name in names if re.fullmatch(rf"(ply_data_)?{split}\d+\.h5", name)]
 
 
 def read_shards(
@@ -47,7 +41,7 @@ def read_shards(
             cause = "is missing or damaged" if isinstance(error, OSError) else f"is not this dataset: {error}"
             problems.append(Problem(name, f"{cause}; get it again"))
     if problems:
-        raise refuse(str(folder), problems)
+        raise problems_error(str(folder), problems)
 
     def shapes(names: Sequence[str]) -> Iterator[Shape | Problem]:
         for name in names:
@@ -79,4 +73,6 @@ def _shapes(name: str, shard: Any, classes: int, category_parts: CategoryParts) 
         clouds, parts = shard["data"][block], shard[_parts_key(shard)][block] if category_parts else None
         for offset, label in enumerate(labels[block]):
             of_parts = () if parts is None else (parts[offset], category_parts[label % classes])
-            yield attempt(f"{name}[{start + offset}]", label, labelled, clouds[offset], label, classes, *of_parts)
+            yield shape_or_problem(
+                f"{name}[{start + offset}]", label, labelled, clouds[offset], label, classes, *of_parts
+            )

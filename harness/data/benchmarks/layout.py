@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.data.shapes import Contents, Problem, Shape, attempt, checked, normalised
+from harness.data.shapes import Contents, Problem, Shape, checked, normalised, shape_or_problem
 from harness.errors import HarnessError
 
 
@@ -27,8 +27,8 @@ class Layout:
     release: tuple[str, str] | None = None  # its name and a phrase, where even a complete copy is not the papers'
 
 
-def words(path: Path) -> list[str]:
-    """The entries of a list file."""
+def list_entries(path: Path) -> list[str]:
+    """The names in a list file, such as train.txt."""
     try:
         return path.read_text(encoding="utf-8-sig", errors="replace").split()
     except OSError as error:
@@ -58,4 +58,4 @@ def labelled_arrays(
         return normalised(shape) if normalise else shape
 
     for index, (cloud, label) in enumerate(rows):
-        yield attempt(f"{source}[{index}]", label, read, cloud, label)
+        yield shape_or_problem(f"{source}[{index}]", label, read, cloud, label)

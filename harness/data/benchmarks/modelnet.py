@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.data.benchmarks.hdf5 import read_shards, shards
-from harness.data.benchmarks.layout import Layout, labelled_arrays, words
+from harness.data.benchmarks.layout import Layout, labelled_arrays, list_entries
 from harness.data.formats.arrays import load_pickle
 from harness.data.formats.clouds import read_cloud
 from harness.data.parallel import read_files
@@ -28,7 +28,7 @@ ID_LISTS = ("modelnet40_train.txt", "modelnet40_test.txt")
 
 def holds_shards(folder: Path) -> bool:
     names = folder / "shape_names.txt"
-    is_modelnet = "modelnet40" in folder.name.lower() or (names.is_file() and tuple(words(names)) == CLASSES)
+    is_modelnet = "modelnet40" in folder.name.lower() or (names.is_file() and tuple(list_entries(names)) == CLASSES)
     return is_modelnet and bool(shards(folder, "train", "test"))
 
 
@@ -46,7 +46,7 @@ def _holds_text(folder: Path) -> bool:
 
 
 def _text_files(folder: Path) -> list[list[str]]:
-    return [[f"{shape.rpartition('_')[0]}/{shape}.txt" for shape in words(folder / name)] for name in ID_LISTS]
+    return [[f"{shape.rpartition('_')[0]}/{shape}.txt" for shape in list_entries(folder / name)] for name in ID_LISTS]
 
 
 def _read_text(path: Path) -> Shape:
@@ -83,7 +83,7 @@ def _mesh_files(folder: Path) -> list[list[str]]:
 
 
 def _holds_meshes(folder: Path) -> bool:
-    """A user's own chairs and tables are not ModelNet40: that takes its name, or all of its classes."""
+    """Whether a folder has ModelNet40's name or all its classes, unlike a user's own chairs and tables."""
     classes = {entry.name for entry in entries(folder) if entry.is_dir()}
     is_named = "modelnet40" in (folder.parent if folder.name == "raw" else folder).name.lower()
     return (classes <= set(CLASSES) if is_named else classes == set(CLASSES)) and bool(_mesh_files(folder)[0])

@@ -25,6 +25,8 @@ MOST_UNEVENNESS = 0.3  # farthest-point sampling gives about 0.1, and independen
 
 @dataclass(frozen=True)
 class Copy:
+    """A benchmark as it lies in one folder."""
+
     layout: Layout
     folder: Path
 
@@ -64,10 +66,9 @@ def find_folds(root: Path) -> Path | None:
 def copy_at(folder: Path) -> Copy | None:
     """The benchmark that a folder is, if it is one."""
     root = folder.resolve()
-    copies = find_copies(root.parent if root.name == shapenet55.CLOUDS else root)
     if root.name == shapenet55.CLOUDS:
-        return copies.get("shapenet55")
-    if not copies:
+        return find_copies(root.parent).get("shapenet55")
+    if not (copies := find_copies(root)):
         return None
     copy, *others = copies.values()
     if others or not (copy.folder == root or FAMILY_NAME.search(root.name)):
@@ -78,30 +79,23 @@ def copy_at(folder: Path) -> Copy | None:
 
 
 def _departures(dataset: Dataset, official: Layout) -> Iterator[tuple[str, str, str]]:
-    """The key, value and text of each."""
+    """How a copy differs from the official release: the key, value and text of each difference."""
     if official.release:
         yield "release", *official.release
     shapes = (len(dataset.train), len(dataset.test))
     if shapes != official.shapes:
-        yield (
-            "shapes",
-            "{}/{}".format(*shapes),
-            "has {:,} training and {:,} test shapes, not {:,} and {:,}".format(*shapes, *official.shapes),
-        )
+        text = "has {:,} training and {:,} test shapes, not {:,} and {:,}".format(*shapes, *official.shapes)
+        yield "shapes", "{}/{}".format(*shapes), text
     assert dataset.train.labels is not None
     if (classes := len(np.unique(dataset.train.labels))) != official.classes:
         yield "classes", str(classes), f"has training shapes in {classes} of {official.classes} classes"
     most = dataset.train.points.shape[1]
-    fewest = min(
-        (split.sizes.min() for split in (dataset.train, dataset.test) if split.sizes is not None), default=most
-    )
+    sizes = (split.sizes for split in (dataset.train, dataset.test) if split.sizes is not None)
+    fewest = min((each.min() for each in sizes), default=most)
     if official.points and (fewest, most) != (official.points, official.points):
-        counts = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
-        yield (
-            "points",
-            counts.replace(",", "").replace(" to ", "-"),
-            f"has {counts} points a shape, not {official.points:,}",
-        )
+        counts = sorted({fewest, most})
+        shown = " to ".join(f"{count:,}" for count in counts)
+        yield "points", "-".join(map(str, counts)), f"has {shown} points a shape, not {official.points:,}"
     if official.benchmark == "modelnet40" and _unevenness(dataset.train) > MOST_UNEVENNESS:
         yield "spacing", "uneven", "has unevenly spread points, unlike the HDF5 release"
     if official.benchmark == "shapenetpart" and shapes == official.shapes and not dataset.duplicates:

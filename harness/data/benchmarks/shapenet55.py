@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.data.benchmarks.layout import Layout, labelled_arrays, words
+from harness.data.benchmarks.layout import Layout, labelled_arrays, list_entries
 from harness.data.formats.arrays import read_array, read_header
 from harness.data.formats.clouds import read_cloud
 from harness.data.parallel import read_files
 from harness.data.places import download_folder
-from harness.data.shapes import Contents, Problem, Shape, normalised, parsing, refuse
+from harness.data.shapes import Contents, Problem, Shape, normalised, parsing, problems_error
 from harness.errors import HarnessError, MissingDataError
 
 CLOUDS = "shapenet_pc"
@@ -35,7 +35,7 @@ def _lists(folder: Path) -> list[Path]:
 
 def _npy_files(folder: Path) -> list[str]:
     lists = _lists(folder)
-    return [*map(str, lists), *(f"{CLOUDS}/{name}" for path in lists for name in words(path))]
+    return [*map(str, lists), *(f"{CLOUDS}/{name}" for path in lists for name in list_entries(path))]
 
 
 def _read_cloud(path: Path) -> Shape:
@@ -43,11 +43,9 @@ def _read_cloud(path: Path) -> Shape:
 
 
 def _read_npy(folder: Path) -> Contents:
-    train, test = map(words, _lists(folder))
-    if strangers := [
-        Problem(name, "is listed, but is not a .npy file") for name in train + test if name[-4:] != ".npy"
-    ]:
-        raise refuse(str(folder), strangers)
+    train, test = map(list_entries, _lists(folder))
+    if others := [name for name in train + test if not name.endswith(".npy")]:
+        raise problems_error(str(folder), (Problem(name, "is listed, but is not a .npy file") for name in others))
     synsets = sorted({name.partition("-")[0] for name in train + test})
 
     def shapes(names: list[str]) -> Iterator[Shape | Problem]:
@@ -64,7 +62,7 @@ def _archive_labels(path: Path) -> list[int]:
 
 
 def _archive_shapes(path: Path, labels: list[int]) -> Iterator[Shape | Problem]:
-    """Cloud by cloud, where NumPy would read all 4 GB at once."""
+    """An .npz file's shapes, read one by one, where NumPy would read all 4 GB at once."""
     try:
         with parsing("is truncated or damaged"), zipfile.ZipFile(path) as archive, archive.open("data.npy") as file:
             shape, is_fortran, dtype = read_header(file)

@@ -63,7 +63,7 @@ def _clouds(folder: Path, inside: str, ending: str) -> list[tuple[str, str, int]
 
 
 def _listed(folder: Path, *splits: str) -> set[str]:
-    """Model ids alone are matched, as in those loaders."""
+    """The model ids in these splits' lists. As in the papers' loaders, their categories are ignored."""
     models: set[str] = set()
     for path in (folder / LISTS / f"shuffled_{split}_file_list.json" for split in splits):
         try:
@@ -109,21 +109,17 @@ def _file_layout(
         return [f"{place}/{file}" for place in (LISTS, *SYNSETS) for file in files_under(folder / place)]
 
     def read_all(folder: Path) -> Contents:
-        clouds, lists = (
-            _clouds(folder, inside, ending),
-            [_listed(folder, *splits) for splits in (("train", "val"), ("test",), ("val",))],
-        )
+        clouds = _clouds(folder, inside, ending)
+        lists = [_listed(folder, "train", "val"), _listed(folder, "test"), _listed(folder, "val")]
         if not lists[0]:
             raise HarnessError(f"{folder / LISTS} lists no training shapes. Restore it from the dataset's archive.")
         splits: list[list[Entry]] = [[(file, label) for model, file, label in clouds if model in ids] for ids in lists]
-        absent = (lists[0] | lists[1]) - {model for model, _, _ in clouds}
-        notes = (
-            (Difference("absent", str(len(absent)), f"no file was found for {len(absent):,} of the listed shapes"),)
-            if absent
-            else ()
-        )
+        absent = len((lists[0] | lists[1]) - {model for model, _, _ in clouds})
+        note = Difference("absent", str(absent), f"no file was found for {absent:,} of the listed shapes")
         train, test, val = (read_files(folder, split, read) for split in splits)
-        return Contents(train, test, sum(map(len, splits)), CLASSES, PARTS, notes, val, shuffle=True)
+        return Contents(
+            train, test, sum(map(len, splits)), CLASSES, PARTS, (note,) if absent else (), val, shuffle=True
+        )
 
     return Layout("shapenetpart", title, name, is_in, files, read_all, (13998, 2874), len(CLASSES), release=release)
 

@@ -18,7 +18,7 @@ MAX_FEATURES = 32  # an array with few rows and more columns than this has a poi
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """Shape, Fortran order and type, leaving the file at its first value."""
+    """An .npy file's shape, Fortran order and type. The file is left at its first value."""
     is_first_version = np.lib.format.read_magic(file) == (1, 0)
     return (np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0)(file)
 

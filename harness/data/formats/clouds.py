@@ -31,7 +31,7 @@ LABELS_ENDING = ".seg"
 
 
 def read_cloud(path: Path, labels: Path | None = None, columns: str | None = None, every_row: bool = False) -> Shape:
-    """Coordinates as the file has them. `labels` is a file with the part of each point, and `columns` the option."""
+    """A file's cloud, in its own coordinates. `labels` is a file of its points' parts, and `columns` is `--columns`."""
     ending = path.suffix.lower()
     size, limit = path.stat().st_size, MAX_MESH_BYTES if ending in MESH_ENDINGS else MAX_FILE_BYTES
     if size == 0:
@@ -49,7 +49,7 @@ def read_cloud(path: Path, labels: Path | None = None, columns: str | None = Non
 
 
 def labels_file(path: Path) -> Path | None:
-    """`name.seg`, beside the cloud or, for a cloud in `points/`, in `points_label/`."""
+    """A cloud's file of part labels: `name.seg` beside it or, for a cloud in `points/`, in `points_label/`."""
     if path.suffix.lower() in MESH_ENDINGS:
         return None
     folders = [path.parent, path.parent.with_name("points_label")] if path.parent.name == "points" else [path.parent]

@@ -22,7 +22,7 @@ DECORATION = re.compile(
 )
 UNIT = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\])")
 WIDTHS_ENDING_IN_PARTS = (4, 7)  # x y z part, and the same with normals or colours between
-CURE = "name the columns with --columns, such as --columns id,x,y,z"
+ADVICE = "name the columns with --columns, such as --columns id,x,y,z"
 Fetch = Callable[[list[int]], list[np.ndarray]]  # reads the columns at those places
 
 
@@ -41,7 +41,7 @@ def has_axes(roles: dict[str, int]) -> bool:
     return {"x", "y", "z"} <= roles.keys()
 
 
-def _asked(names: Sequence[str], columns: str) -> tuple[dict[str, int], Sequence[str]]:
+def _roles_from_option(names: Sequence[str], columns: str) -> tuple[dict[str, int], Sequence[str]]:
     """The roles that `--columns` gives, and the columns' names. It lists them in order, or picks from a header."""
     words, own = [word.strip() for word in columns.split(",")], roles_in(names)
     if "=" not in columns and has_axes(listed := roles_in(words)):
@@ -57,19 +57,19 @@ def _asked(names: Sequence[str], columns: str) -> tuple[dict[str, int], Sequence
         if name and name in known and role.strip() in ROLES:
             roles[role.strip()] = known.index(name)
         elif role not in own:
-            raise HarnessError(f"has no column named {word!r} to be {role}; {CURE} or x=east,y=north,z=up,part=class")
+            raise HarnessError(f"has no column named {word!r} to be {role}; {ADVICE} or x=east,y=north,z=up,part=class")
     return roles, names
 
 
 def from_columns(names: Sequence[str], fetch: Fetch, columns: str | None, numeric: Sequence[int] = ()) -> Shape:
     """A table as a shape. Without a header its `names` are empty, and `numeric` lists the columns of numbers."""
-    roles, names = _asked(names, columns) if columns else (roles_in(names), names)
+    roles, names = _roles_from_option(names, columns) if columns else (roles_in(names), names)
     is_guess = not columns and not any(names)
     if is_guess:
         roles = dict(zip("xyz", numeric, strict=False))
         roles |= {"part": numeric[-1]} if len(numeric) in WIDTHS_ENDING_IN_PARTS else {}
     if not has_axes(roles) or len(set(roles.values())) < len(roles):
-        raise HarnessError(f"names no x, y and z among its columns ({', '.join(names)[:200]}); {CURE}")
+        raise HarnessError(f"names no x, y and z among its columns ({', '.join(names)[:200]}); {ADVICE}")
     if "part" in roles and numeric and roles["part"] not in numeric:
         del roles["part"]
     places = sorted({*roles.values(), *(numeric[3:5] if is_guess else ())})
@@ -92,14 +92,14 @@ def from_columns(names: Sequence[str], fetch: Fetch, columns: str | None, numeri
 
 
 def _check_no_ids(first_columns: list[np.ndarray]) -> None:
-    """Without names, the first three columns are x, y and z, unless one looks like the points' numbers."""
+    """Refuses unnamed columns if one of the first three, which would be x, y and z, looks like the points' ids."""
     if len(first_columns[0]) < 4 * (2 if len(first_columns) == 3 else 1):
         return
     whole = [bool((column == np.floor(column)).all()) for column in first_columns]
     leads_fractions = whole[:4] == [True, False, False, False] or whole == [True, True, False, False, False]
     for place, column in enumerate(first_columns[:3]):
         if whole[place] and ((column[1:] > column[:-1]).all() or leads_fractions):
-            raise HarnessError(f"has whole numbers in column {place + 1} that look like ids, not coordinates; {CURE}")
+            raise HarnessError(f"has whole numbers in column {place + 1} that look like ids, not coordinates; {ADVICE}")
 
 
 def from_records(records: np.ndarray, columns: str | None) -> Shape:

@@ -15,7 +15,7 @@ Polygons = Sequence[Sequence[int]] | np.ndarray
 
 
 def triangles_of(polygons: Polygons, vertices: np.ndarray, in_order: bool = False) -> np.ndarray:
-    """(triangles, 3). Their order decides which points are sampled, and so a dataset's fingerprint."""
+    """Polygons cut into triangles (T, 3). Their order decides which points are sampled, and so the fingerprint."""
     if isinstance(polygons, np.ndarray):
         groups = {polygons.shape[1]: (np.arange(len(polygons)), polygons.astype(np.int64))}
     else:
@@ -60,7 +60,7 @@ def _ears(corners: list[int], vertices: np.ndarray, normal: np.ndarray) -> list[
 
 
 def surface(vertices: Shape, triangles: np.ndarray) -> Shape:
-    """Each sampled point takes the part of the nearest corner of its triangle. With no triangles, the vertices."""
+    """Points sampled from a mesh, each with its nearest corner's part. A mesh without faces gives its vertices."""
     if not len(triangles):
         return vertices
     import trimesh

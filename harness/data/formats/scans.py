@@ -39,13 +39,13 @@ def _header(file: IO[bytes], last_word: str) -> list[list[str]]:
 
 
 def _text_columns(rows: Any, count: int, types: list[np.dtype], places: list[int]) -> list[np.ndarray]:
-    """Those columns of the next `count` rows. The last is read too, which shows a row that was cut short."""
+    """The columns at `places` of the next `count` rows. The last column is read too, to notice a row cut short."""
     table = np.loadtxt(islice(rows, count), usecols=[*places, len(types) - 1], ndmin=2, encoding="latin-1")
     if len(table) < count:
         raise truncated(count, "points")
     floats = [column for column, place in zip(table.T, places, strict=False) if types[place].char == "f"]
     ends = np.array([(np.fmin.reduce(column), np.fmax.reduce(column)) for column in floats] or [(0, 0)])
-    # A declared float is one, unless its digits say otherwise: float32 holds survey coordinates to half a metre.
+    # Columns declared as float32 are rounded to it, except survey coordinates, which would move by half a metre.
     for column in floats if np.abs(ends).max() < 1000 * np.ptp(ends, axis=1).max() else ():
         column[:] = column.astype(np.float32)
     return list(table.T[:-1])
@@ -130,9 +130,8 @@ def read_pcd(path: Path, columns: str | None) -> Shape:
         fields, height = header.get("fields") or header["columns"], int(header.get("height", "1")[0])
         count = int(header["points"][0]) if "points" in header else int(header["width"][0]) * height
         check_point_count(count)
-        kinds, sizes, repeats = (
-            header.get(key, usual * len(fields)) for key, usual in (("type", "F"), ("size", "4"), ("count", "1"))
-        )
+        kinds, sizes = header.get("type", "F" * len(fields)), header.get("size", "4" * len(fields))
+        repeats = header.get("count", "1" * len(fields))
         blocks = [
             np.dtype((f"<{k.lower()}{size}", (int(n),))) for k, size, n in zip(kinds, sizes, repeats, strict=True)
         ]

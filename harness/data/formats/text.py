@@ -50,7 +50,7 @@ def read_text(path: Path, columns: str | None = None) -> Shape:
 
 
 def _separator(line: str) -> str | None:
-    """None stands for any run of white space."""
+    """The character that divides a line's fields. None stands for any run of white space."""
     for separator in ";|":
         if separator in line:
             return separator
@@ -77,7 +77,7 @@ def _kinds(line: str) -> str:
 
 
 def _is_pandas_header(lines: list[str]) -> bool:
-    """pandas heads a table that has no names with 0,1,2."""
+    """Whether the lines read 0,1,2 and so on, as pandas heads a table without column names."""
     fields = re.findall(r"[^\s,;|\"]+", "".join(lines).replace("Unnamed: 0", ""))
     return len(fields) >= 3 and fields == list(map(str, range(len(fields))))
 
@@ -160,7 +160,7 @@ def _check_is_unambiguous(sample: list[Line], numeric: list[int], separator: str
 def _parse(
     lines: Iterator[Line], separator: str | None, width: int, places: list[int], counts: list[int], above: list[str]
 ) -> list[np.ndarray]:
-    """Every row must be as wide as the first, which is how a file cut short is noticed.
+    """The columns at `places`. Every row must be as wide as the first, which is how a file cut short is noticed.
 
     Where scans were joined, the header may recur, and each further count is added to `counts`.
     """

@@ -1,7 +1,6 @@
 """Paints every figure that the records allow. What is drawn follows from their shape, never from a name."""
 
 import io
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from matplotlib.figure import Figure
 from harness.report.aggregates import Group, pool
 from harness.report.figures import exhibits, matrices, pretraining, scores, timing, tuning
 from harness.report.figures.canvas import paper_style as paper_style
-from harness.report.figures.study import Study
+from harness.report.figures.study import Study, warn_left_out
 from harness.report.figures.text import file_stem
 from harness.report.variants import method_colours
 from harness.report.words import grouped
@@ -58,7 +57,7 @@ def _warning_on_error(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # plug-ins' records can hold anything, and one picture is not worth the report
-        warnings.warn(f"Left out of the figures: {what} ({type(error).__name__}: {error})", stacklevel=1)
+        warn_left_out(f"{what} ({type(error).__name__}: {error})")
 
 
 def _plots(groups: Sequence[Group]) -> Iterator[Plot]:

@@ -56,7 +56,7 @@ MOST_PANELS = 12
 
 @contextmanager
 def paper_style() -> Iterator[None]:
-    """Leaves matplotlib's settings as it found them."""
+    """The report's matplotlib style, for the length of a `with` block."""
     with matplotlib.style.context(["default", sns.axes_style("ticks"), _SETTINGS | {"font.family": font_families()}]):
         yield
 
@@ -73,7 +73,7 @@ class Look(NamedTuple):
 
 
 def looks(labels: Mapping[Group, str], colours: Mapping[str, str]) -> dict[Group, Look]:
-    """Each colour has its marker, for print in grey. Further runs of it differ in dashes and marker."""
+    """Each run's line style. A colour has its own marker, for print in grey; runs of one colour differ in dashes."""
     found, uses = dict[str, Look](), Counter[str]()
     for group, label in labels.items():
         if label not in found:
@@ -86,7 +86,7 @@ def looks(labels: Mapping[Group, str], colours: Mapping[str, str]) -> dict[Group
 
 
 def columns_for(panels: int, most: int = 4) -> int:
-    """The fewest rows, filled evenly."""
+    """The number of columns that fills the fewest rows evenly."""
     return math.ceil(panels / math.ceil(panels / most))
 
 
@@ -99,7 +99,7 @@ def blank(inches: float, height: float) -> Figure:
 def grid(
     titles: Sequence[str], columns: int, panel_height: float, margin: float | None = None
 ) -> tuple[Figure, list[Axes]]:
-    """A titled panel each: one at a column's width, more at the page's. `margin` is all width outside of them."""
+    """A figure with a panel for each title, a column or a page wide. `margin` is the width outside the panels."""
     inches = COLUMN_INCHES if columns == 1 else PAGE_INCHES
     rows = math.ceil(len(titles) / columns)
     margin = 0.3 * columns if margin is None else margin
@@ -114,7 +114,7 @@ def grid(
 
 
 def make_square(figure: Figure, panel: Axes) -> None:
-    """By changing the figure's height. With a fixed aspect instead, the layout cuts labels off."""
+    """Makes the panels square by changing the figure's height. With a fixed aspect, the layout cuts labels off."""
     ConstrainedLayoutEngine().execute(figure)
     inches = panel.get_position().size * figure.get_size_inches()
     figure.set_figheight(figure.get_figheight() + panel.get_gridspec().nrows * (inches[0] - inches[1]))  # type: ignore[union-attr]
@@ -134,7 +134,7 @@ def label_axes(panel: Axes, x: str, y: str, whole_x: bool = False) -> None:
 
 
 def add_legend(figure: Figure, entries: Sequence[tuple[str, Any]], handle_inches: float = 0.24) -> None:
-    """Below the panels. The figure grows to hold it, so that they keep their size."""
+    """Adds a legend below the panels. The figure grows to hold it, so that they keep their size."""
     if not entries:
         return
     room = figure.get_figwidth() - 0.1
@@ -159,14 +159,14 @@ def add_run_legend(figure: Figure, looks: Mapping[Group, Look], marked: bool = F
 
 
 def bars(panel: Axes, samples: Mapping[float, Sample], look: Look) -> None:
-    """The mean ± sd at each of a few places."""
+    """Draws the mean ± sd at each of a few places, as error bars."""
     panel.plot(sorted(samples), [samples[x].mean for x in sorted(samples)], markersize=5, **look.line(marked=True))
     for x, sample in samples.items():
         panel.errorbar(x, sample.mean, sample.std, color=look.colour, linestyle="", elinewidth=0.8)
 
 
 def band(panel: Axes, x: ArrayLike, sample: Sample, look: Look, marked: bool = False) -> None:
-    """The mean ± sd of a curve."""
+    """Draws the mean ± sd of a curve, as a line in a band."""
     steps, mean = np.asarray(x), sample.mean
     panel.plot(steps, mean, linewidth=1.2 if len(steps) < 50 else 0.8, **look.line(marked or len(steps) == 1))
     if sample.std is not None:

@@ -19,7 +19,7 @@ def _which(some: set[Group], labels: Mapping[Group, str]) -> str:
 
 
 def spread(marks: str, samples: Sequence[Sample], labels: Mapping[Group, str]) -> str:
-    """Such as `Bars show the mean ± sd; n = 10 seeds (7/10 seeds for point-jem).`"""
+    """The sentence on n, such as `Bars show the mean ± sd; n = 10 seeds (7/10 seeds for point-jem).`"""
     counts = grouped((each for each in samples if each.n), lambda each: each.group.count(each.n))
     if not counts:
         return ""
@@ -33,7 +33,7 @@ def spread(marks: str, samples: Sequence[Sample], labels: Mapping[Group, str]) -
 
 
 def by_label(facts: Iterable[tuple[str, str]], labels: Iterable[str]) -> str:
-    """Each (label, fact), with the labels named only where a fact does not hold for all."""
+    """The facts of (label, fact) pairs as a phrase. Labels are named only where a fact does not hold for all."""
     everyone = set(labels)
     holders = {fact: [label for label, _ in own] for fact, own in grouped(facts, lambda pair: pair[1]).items()}
     return "; ".join(

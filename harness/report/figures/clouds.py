@@ -29,7 +29,7 @@ class Column(NamedTuple):
     rows: list[Cloud]
 
     def repeats(self, other: "Column") -> bool:
-        """Up to the rounding of coordinates."""
+        """Whether two columns show the same, up to the rounding of coordinates."""
         return self.heading == other.heading and all(
             own.panels.get(self.heading) == their.panels.get(self.heading)
             and len(own.points) == len(their.points)
@@ -42,13 +42,12 @@ def fault(exhibit: Clouds) -> str:
     if not all(row.points and row.panels for row in exhibit.rows):
         return "each row needs points and a panel"
     groups = {group for row in exhibit.rows for panel in row.panels.values() for group in panel}
-    return "each group must be -1 or a place in the legend" * (
-        min(groups) < -1 or max(groups) >= len(exhibit.legend) > 0
-    )
+    is_outside = min(groups) < -1 or max(groups) >= len(exhibit.legend) > 0
+    return "each group must be -1 or a place in the legend" if is_outside else ""
 
 
 def _columns(exhibits: Mapping[str, Clouds]) -> tuple[list[Column], int]:
-    """Of the runs that fit, and how many do not. A column that the runs share, as the truth, stands once."""
+    """The columns of the runs that fit, and how many runs do not. A shared column, such as the truth, stands once."""
     columns: list[Column] = []
     for shown, (run, exhibit) in enumerate(exhibits.items()):
         rows = exhibit.rows[:MOST_ROWS]
@@ -118,6 +117,5 @@ def paint(exhibits: Mapping[str, Clouds]) -> Painting:
 def _fill_cell(ax: Axes, shape: tuple[int, ...], aspect: float) -> None:
     """Widens the limits to the cell's proportions, so that headings and labels line up."""
     height, width = max(shape[0], shape[1] / aspect), max(shape[1], shape[0] * aspect)
-    ax.set(
-        xlim=((shape[1] - width) / 2, (shape[1] + width) / 2), ylim=((shape[0] + height) / 2, (shape[0] - height) / 2)
-    )
+    ax.set_xlim((shape[1] - width) / 2, (shape[1] + width) / 2)
+    ax.set_ylim((shape[0] + height) / 2, (shape[0] - height) / 2)

@@ -1,6 +1,5 @@
-"""The figures that methods and protocols supply. Like exhibits of several runs are the panels of one figure."""
+"""The figures that methods and protocols supply. Matching exhibits of several runs are the panels of one figure."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from types import ModuleType
@@ -8,7 +7,7 @@ from types import ModuleType
 from harness.exhibits import Clouds, Exhibit, Heatmap, Scatter
 from harness.report.aggregates import Group
 from harness.report.figures import captions, clouds, matrices, scatter
-from harness.report.figures.study import Chosen, Painting, Sketch, Study, choose, place
+from harness.report.figures.study import Chosen, Painting, Sketch, Study, choose, place, warn_left_out
 from harness.report.words import grouped, joined
 
 PAINTERS: dict[type, ModuleType] = {Clouds: clouds, Heatmap: matrices, Scatter: scatter}
@@ -20,24 +19,21 @@ def sketches(study: Study) -> Iterator[Sketch]:
     for protocol, groups in [(None, study.pretrainings), *study.protocols.items()]:
         parts = 1 + (len({each.job.setting for each in groups}) > 1)
         topics = grouped(groups, lambda g: place(g)[:parts] if g.job.protocol else (g.job.method,), ordered=True)  # noqa: B023
-        found = [sketch for topic, own in topics.items() for sketch in _of_topic(study, protocol, topic, own)]
+        found = [sketch for topic, own in topics.items() for sketch in _topic_sketches(study, protocol, topic, own)]
         yield from found[:MOST_FIGURES]
         if len(found) > MOST_FIGURES:
-            warnings.warn(
-                f"Left out of the figures: exhibits of {groups[0].job.stage} after the first {MOST_FIGURES}",
-                stacklevel=1,
-            )
+            warn_left_out(f"exhibits of {groups[0].job.stage} after the first {MOST_FIGURES}")
 
 
-def _of_topic(study: Study, protocol: str | None, topic: Sequence[str], groups: Sequence[Group]) -> Iterator[Sketch]:
+def _topic_sketches(
+    study: Study, protocol: str | None, topic: Sequence[str], groups: Sequence[Group]
+) -> Iterator[Sketch]:
     chosen = choose((each for each in groups if each.finished), MOST_RUNS)
     figures: dict[tuple[str, str], dict[Group, Exhibit]] = {}
     for group in chosen.labels:
         for name, exhibit in study.first(group).exhibits.items():
             if fault := PAINTERS[type(exhibit)].fault(exhibit):
-                warnings.warn(
-                    f"Left out of the figures: exhibit {name!r} of {group.finished[0].path} ({fault})", stacklevel=1
-                )
+                warn_left_out(f"exhibit {name!r} of {group.finished[0].path} ({fault})")
                 continue
             rows = [row.label for row in exhibit.rows] if isinstance(exhibit, Clouds) else []
             shared = str([exhibit.model_dump(include={"kind", "title", "legend", "unit"}), rows])  # by its panels

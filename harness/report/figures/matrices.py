@@ -41,7 +41,7 @@ LEAST_POINTS_A_NUMBER = 9  # of a cell that shows its number
 
 
 def _show_matrix(ax: Axes, values: np.ndarray, colours: Colormap, scale: Normalize) -> AxesImage:
-    """Seaborn's `heatmap` draws the whole figure to place its ticks, and its cells show seams in a PDF."""
+    """Draws a matrix as an image. Seaborn's `heatmap` is slow to place its ticks, and shows seams in a PDF."""
     image = ax.imshow(values, colours.with_extremes(bad=PALE), scale, aspect="auto", interpolation="nearest")
     ax.spines[:].set(visible=True, color=GREY, linewidth=0.4)
     ax.tick_params(length=1.5, width=0.4, pad=1.5, color=GREY)
@@ -64,7 +64,7 @@ def fault(exhibit: Heatmap) -> str:
 
 
 def paint(exhibits: Mapping[str, Heatmap]) -> Painting:
-    """All on one scale, which has white at 0 if the values have both signs."""
+    """Paints heatmaps on one scale, which has white at 0 if the values have both signs."""
     matrices = [np.array(exhibit.values) for exhibit in exhibits.values()]
     low, high = min(map(np.min, matrices)), max(map(np.max, matrices))
     signed = min(-low, high) > 0.01 * (high - low)  # not for a rounding error
@@ -83,7 +83,7 @@ def paint(exhibits: Mapping[str, Heatmap]) -> Painting:
 
 
 def _predictions(outcome: Outcome) -> tuple[str, np.ndarray] | None:
-    """The first setting whose results are classes. The test is that they give back one of its scores."""
+    """The first setting whose per-shape results are classes that give its score, with the labels and those classes."""
     labels = np.array(outcome.per_shape.get("labels", ()))
     for score in outcome.scores:
         results = np.array(outcome.per_shape.get(f"{score.setting}/last", ()))
@@ -97,7 +97,7 @@ def _predictions(outcome: Outcome) -> tuple[str, np.ndarray] | None:
 
 
 def _shares(both: np.ndarray, classes: int) -> np.ndarray:
-    """In percent of each true class. NaN for one without test shapes."""
+    """A confusion matrix in percent of each true class. A class without test shapes has NaN."""
     counts = np.bincount(both[0] * classes + both[1], minlength=classes**2).reshape(classes, classes)
     totals = counts.sum(1, keepdims=True)
     return 100 * counts / np.where(totals, totals, np.nan)
@@ -161,7 +161,7 @@ def _confusion(study: Study, candidates: Sequence[Group], setting: str, names: S
 
 
 def _name_classes(axis: Axis, label: str, names: Sequence[str], cell_points: float) -> None:
-    """An axis without a label is an inner one, and stays bare."""
+    """Writes the classes' names along an axis. One without a label is an inner one, and stays bare."""
     axis.set_label_text(label)
     if not label:
         axis.set_ticks([])

@@ -70,7 +70,7 @@ def _paint(study: Study, chosen: Chosen) -> Painting:
         for each in members:
             samples.append(curve := study.curve(each, term))
             band(ax, np.arange(len(curve.mean)) + 1, curve, look[each])
-        label_axes(ax, "epoch", term + " (log scale)" * _spread_out(ax), whole_x=True)
+        label_axes(ax, "epoch", term + " (log scale)" * _use_log_scale(ax), whole_x=True)
     add_run_legend(figure, look, marked=bool(health))
     return figure, [
         HELD_OUT * (PROBE in health),
@@ -82,7 +82,7 @@ def _paint(study: Study, chosen: Chosen) -> Painting:
     ]
 
 
-def _spread_out(ax: Axes) -> bool:
+def _use_log_scale(ax: Axes) -> bool:
     """Makes the scale logarithmic where the first epochs would flatten all the others."""
     low, high = ax.dataLim.intervaly
     if not 0 < LOG_SCALE_RATIO * low < high:

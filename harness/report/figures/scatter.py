@@ -22,7 +22,7 @@ MOST_CLASSES_NAMED = 60
 NEIGHBOURS = 30
 NAME_POINTS = 5.5
 NAME_HEIGHT_INCHES = 0.105
-# Places that a name tries, nearest first, in inches from the heart of its class.
+# Places that a name tries, nearest first, in inches from the core of its class.
 _OFFSETS = np.array(
     [radius * np.exp(1j * np.pi * (0.5 + turn / 6)) for radius in np.arange(0.08, 0.6, 0.05) for turn in range(12)]
 )
@@ -31,9 +31,8 @@ _OFFSETS = np.array(
 def fault(exhibit: Scatter) -> str:
     if not len(exhibit.points) == len(exhibit.groups) > 0:
         return "there must be one or more points, and a group for each"
-    return "each group must be -1 or a place in the legend" * (
-        min(exhibit.groups) < -1 or max(exhibit.groups) >= len(exhibit.legend)
-    )
+    is_outside = min(exhibit.groups) < -1 or max(exhibit.groups) >= len(exhibit.legend)
+    return "each group must be -1 or a place in the legend" if is_outside else ""
 
 
 class Mark(NamedTuple):
@@ -45,7 +44,7 @@ class Mark(NamedTuple):
 
 
 def _marks(exhibits: Iterable[Scatter], present: Sequence[int]) -> dict[int, Mark]:
-    """Nobody tells 40 colours apart. Classes share one only if they lie apart, and then differ in their markers."""
+    """Each class's colour and marker. Classes share a colour only if they lie apart, and then differ in marker."""
     contact = np.zeros((len(present), len(present)))
     for exhibit in exhibits:
         groups = np.array(exhibit.groups)
@@ -102,17 +101,17 @@ def _dots(ax: Axes, points: np.ndarray, groups: np.ndarray, marks: Mapping[int, 
 def _name_classes(
     ax: Axes, points: np.ndarray, groups: np.ndarray, legend: Sequence[str], marks: Mapping[int, Mark], side: float
 ) -> None:
-    """Each name takes the place near its class that hides the least, and a line leads to it from afar."""
+    """Writes each class's name at the nearby place that hides the least, with a line to the class if that is far."""
     low, high = np.array([ax.get_xlim(), ax.get_ylim()]).T
     inches = (points - low) / (high - low) * side
     taken = np.empty((0, 2, 2))  # the centre and half size of each name
     for group in sorted(set(groups) - {-1}, key=lambda group: np.sum(groups == group)):
         own = inches[groups == group]
-        heart = own[KDTree(own).query(own, [max(1, len(own) // 3)])[0].argmin()]
+        core = own[KDTree(own).query(own, [max(1, len(own) // 3)])[0].argmin()]
         name = clipped(legend[group], 1.0)
         half = np.array([width(name) * NAME_POINTS / FONT_POINTS + 0.04, NAME_HEIGHT_INCHES]) / 2
         offsets = np.column_stack([_OFFSETS.real + half[0] * np.cos(np.angle(_OFFSETS)), _OFFSETS.imag])
-        centres = np.clip(heart + offsets, half, side - half)
+        centres = np.clip(core + offsets, half, side - half)
         hidden = KDTree(inches / half).query_ball_point(centres / half, 1, p=np.inf, return_length=True) / len(points)
         clashes = (np.abs(centres[:, None] - taken[:, 0]) < half + taken[:, 1]).all(2).sum(1)
         best = np.argmin(100 * clashes + 50 * hidden + 3 * np.abs(_OFFSETS))
@@ -122,5 +121,5 @@ def _name_classes(
         placed: dict[str, Any] = {"transform": ax.transAxes, "in_layout": False}
         ax.text(x, y, name, size=NAME_POINTS, ha="center", va="center", bbox=box, **placed)
         if abs(_OFFSETS[best]) > 0.1:
-            edge = np.clip(heart, centres[best] - half, centres[best] + half)
-            ax.add_artist(Line2D(*np.array([heart, edge]).T / side, color=INK, linewidth=0.3, **placed))
+            edge = np.clip(core, centres[best] - half, centres[best] + half)
+            ax.add_artist(Line2D(*np.array([core, edge]).T / side, color=INK, linewidth=0.3, **placed))

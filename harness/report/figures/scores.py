@@ -75,26 +75,26 @@ def _paint(study: Study, candidates: Sequence[Group]) -> Painting:
     for index, (ax, panel) in enumerate(zip(axes, panels, strict=True)):
         _frame(ax, ticks * (index % columns == 0), backbones, next(each for each in labels if each.column == panel))
 
-    add_legend(figure, _key(two_readings, samples, list(published.values())), 0.16)
+    add_legend(figure, _legend_entries(two_readings, samples, list(published.values())), 0.16)
     return figure, [
         f"{study.scored.capitalize()} scores, with a dot for each of the n values.",
         "Filled dots are the last epoch or mean round; open dots are the best on the scored shapes." * two_readings,
         captions.spread("Ticks and bars", samples, chosen.labels),
-        *_of_the_papers(published, labels),
+        *_published_caption(published, labels),
         *captions.conditions(chosen),
         captions.not_shown(len(wanted) - len(panels), "further panels"),
     ]
 
 
 def _closest(checks: Mapping[Aggregate, Check]) -> dict[Aggregate, Check]:
-    """A published figure stands once: by the run nearest to its conditions, not by each row of an ablation."""
+    """For each published figure, the check of the run nearest to its conditions, so that it is drawn once."""
     nearest_first = sorted(checks, key=lambda each: (len(each.group.job.overrides), len(checks[each].obstacles)))
     holders = {id(checks[each].figure): each for each in reversed(nearest_first)}
     return {each: check for each, check in checks.items() if each in holders.values()}
 
 
 def _lanes(ours: Iterable[Aggregate], published: Iterable[Aggregate]) -> dict[str, float]:
-    """Places within a row. A published figure lies under its reading, where the seeds cannot hide it."""
+    """Each reading's offset within a row. A published figure lies under its reading, where no seed can hide it."""
     used = {each.selection for each in ours} | {f"published {each.selection}" for each in published}
     names = [name for name in ("last", "published last", "best", "published best") if name in used]
     return {name: (index - (len(names) - 1) / 2) / (len(names) + 0.5) for index, name in enumerate(names)}
@@ -119,7 +119,7 @@ def _published(ax: Axes, y: float, check: Check) -> None:
 
 
 def _frame(ax: Axes, ticks: Sequence[str], backbones: Sequence[str], score: Aggregate) -> None:
-    """A darker rule parts the backbones, as only the rows of one are ranked."""
+    """Draws a panel's axes and the rules between its rows. A darker rule parts backbones, which are ranked apart."""
     ax.set_yticks(range(len(ticks)), ticks)
     ax.set(ylim=(len(backbones) - 0.5, -0.5), xlabel=wrapped(metric_label(score), 1.3))
     rules = [PALE if above == below else GREY for above, below in pairwise(backbones)]
@@ -130,7 +130,7 @@ def _frame(ax: Axes, ticks: Sequence[str], backbones: Sequence[str], score: Aggr
     ax.grid(axis="x")
 
 
-def _key(two_readings: bool, samples: Sequence[Sample], published: Sequence[Check]) -> list[tuple[str, Any]]:
+def _legend_entries(two_readings: bool, samples: Sequence[Sample], published: Sequence[Check]) -> list[tuple[str, Any]]:
     def dot(fill: str) -> Line2D:
         return Line2D([], [], marker="o", color=GREY, mfc=fill, markersize=3, markeredgewidth=0.6, linestyle="")
 
@@ -145,7 +145,7 @@ def _key(two_readings: bool, samples: Sequence[Sample], published: Sequence[Chec
     return list(key.items())
 
 
-def _of_the_papers(published: Mapping[Aggregate, Check], labels: Mapping[Aggregate, str]) -> list[str]:
+def _published_caption(published: Mapping[Aggregate, Check], labels: Mapping[Aggregate, str]) -> list[str]:
     if not published:
         return []
     figures = [check.figure for check in published.values()]

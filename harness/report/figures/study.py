@@ -1,5 +1,6 @@
 """The groups that may share a figure, their curves, and which of them a figure shows under what names."""
 
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -61,10 +62,14 @@ class Study:
         return next(iter(self.outcomes(group).values()), Outcome())
 
     def curve(self, group: Group, name: str) -> Sample:
-        """Without the jobs that stopped at another step than most, as they have no common mean."""
+        """A group's curves of one name, less any of unusual length, which cannot be averaged with the rest."""
         curves = {seeds: each.curves[name] for seeds, each in self.outcomes(group).items() if each.curves.get(name)}
         usual = [length for length, _ in Counter(map(len, curves.values())).most_common(1)]
         return Sample(group, {seeds: np.array(curve) for seeds, curve in curves.items() if len(curve) in usual})
+
+
+def warn_left_out(what: str) -> None:
+    warnings.warn(f"Left out of the figures: {what}", stacklevel=1)
 
 
 def place(group: Group) -> tuple[str, str]:
@@ -78,7 +83,7 @@ def headline(group: Group) -> Aggregate | None:
 
 
 def run_of(group: Group) -> str:
-    """What stays the same when one run is scored on several datasets and settings."""
+    """A hash of what stays the same when one run is scored on several datasets and settings."""
     job = group.job
     network = {part: values for part, values in job.settings.items() if part != "protocol"}
     origin = job.control_of if job.control else [job.pretrain_data, job.fingerprints.get("pretraining")]
@@ -86,7 +91,7 @@ def run_of(group: Group) -> str:
 
 
 def plainest_first(groups: Iterable[Group]) -> list[Group]:
-    """Current code, then the runs that share a control's recipe, the fewest changed settings and the most recent."""
+    """Sorts runs: current code first, then a control's recipe, the fewest changed settings, and the most recent."""
     groups = sorted(groups, key=lambda each: (len(each.job.overrides), each.job.per_point, -each.job.requested))
     controlled = {each.conditions for each in groups if each.job.control}
     return sorted(groups, key=lambda each: (each.superseded, each.conditions not in controlled))
@@ -94,8 +99,10 @@ def plainest_first(groups: Iterable[Group]) -> list[Group]:
 
 @dataclass
 class Chosen:
+    """The runs that a figure shows."""
+
     labels: dict[Group, str]  # in the order of the legend
-    left_out: int  # runs
+    left_out: int  # how many runs had no room
 
     def only(self, shown: Iterable[Group]) -> "Chosen":
         kept = set(shown)
@@ -103,9 +110,10 @@ class Chosen:
 
 
 def choose(candidates: Iterable[Group], most_runs: int, name_backbones: bool = True) -> Chosen:
-    """Every run if they are few, or else the plainest of each method, so never an arbitrary part of a sweep.
+    """The runs that a figure shows, with their labels.
 
-    If even those are too many, the oldest give way, and controls before all.
+    All are shown if they are few, and otherwise the plainest of each method, so never an arbitrary part of a sweep.
+    If even those are too many, controls are dropped first, and then the oldest.
     """
     runs: dict[tuple[str, int], list[Group]] = defaultdict(list)
     for (run, _), repeats in grouped(plainest_first(candidates), lambda each: (run_of(each), place(each))).items():
@@ -115,9 +123,8 @@ def choose(candidates: Iterable[Group], most_runs: int, name_backbones: bool = T
     if len(kept) > most_runs:
         families: dict[tuple[str, ...], list[Group]] = {}
         for members, job in ((members, members[0].job) for members in kept):
-            families.setdefault(
-                (job.method, job.backbone, job.control_of if job.control else job.pretrain_data), members
-            )
+            origin = job.control_of if job.control else job.pretrain_data
+            families.setdefault((job.method, job.backbone, origin), members)
         kept = sorted(families.values(), key=lambda run: (run[0].job.control, -run[0].job.requested))[:most_runs]
     shown, labels = [each for run in kept for each in run], dict[Group, str]()
     several = name_backbones and len({each.job.backbone for each in shown}) > 1

@@ -19,14 +19,14 @@ _BREAKS = ("(?<=, )", "(?<= )", "(?<==)", "(?<=[-_./,])", "")  # where a line ma
 
 
 def font_families() -> list[str]:
-    """OpenType outlines cannot be embedded as TrueType, so such fonts are passed over."""
+    """The font and its installed fallbacks. OpenType fonts cannot be embedded as TrueType, so they are left out."""
     installed = {font.name for font in font_manager.fontManager.ttflist if not font.fname.endswith(".otf")}
     return [FONT, *(name for name in CJK_FONTS if name in installed)]
 
 
 @cache
 def _advance(char: str, families: tuple[str, ...]) -> float | None:
-    """In inches. None if no font has the character."""
+    """A character's width in inches, or None if no font has it."""
     for family in families:
         font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
         if char.isprintable() and font.get_char_index(ord(char)):
@@ -36,19 +36,19 @@ def _advance(char: str, families: tuple[str, ...]) -> float | None:
 
 
 def legible(text: str) -> str:
-    """On one line. A character that no font has becomes its escape, since empty boxes all look alike."""
+    """The text on one line. A character that no font has becomes its escape, since empty boxes all look alike."""
     families = tuple(rcParams["font.family"])
     return "".join(ascii(char)[1:-1] if _advance(char, families) is None else char for char in " ".join(text.split()))
 
 
 def width(text: str) -> float:
-    """Of the longest line, in inches."""
+    """The width of a text's longest line, in inches."""
     families = tuple(rcParams["font.family"])
     return max(sum(_advance(char, families) or 0 for char in line) for line in text.split("\n"))
 
 
 def _shortened(text: str, most: int) -> str:
-    """The ends of a name tell it from its neighbours more often than its middle does."""
+    """Cuts the middle out of a long name, as its ends more often tell it from its neighbours."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[len(text) - (most - 1) // 2 :]}"
 
 
@@ -81,7 +81,7 @@ def metric_label(of: Aggregate | None) -> str:
 
 
 def file_stem(parts: Sequence[str]) -> str:
-    """A part that loses anything on the way gains a hash, so that two names never share a file."""
+    """A safe file name. A part that had to change gains a hash, so that two names never share a file."""
 
     def safe(part: str) -> str:
         slug = re.sub("[^a-z0-9]+", "-", part.lower())[:LONGEST_STEM_PART].strip("-")

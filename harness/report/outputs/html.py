@@ -19,7 +19,7 @@ from harness.report.words import amount, joined, number, p_value, unique
 
 
 def _command(group: Group) -> str:
-    """Empty where the records hold none."""
+    """The command that repeats a group's jobs. Empty where the records hold none."""
     jobs = [record.job for record in group.records]
     if not (options := next((job.command for job in jobs if job.command), None)):
         return ""
@@ -58,10 +58,8 @@ class Details:
         yield from ((each.selection.capitalize(), _reading(each)) for each in map(score.read, ("last", "best")) if each)
         for rival, test in self.tests.get(score, ()):
             cell = scores.difference_cell(test, score.mean)
-            yield (
-                f"Against {rival.group.name()}",
-                f"{cell.text} {cell.aside}, {p_value(test.p)}, comparing {test.claim}",
-            )
+            result = f"{cell.text} {cell.aside}, {p_value(test.p)}, comparing {test.claim}"
+            yield f"Against {rival.group.name()}", result
         if check := scores.paper_check(score, self.checks):
             figure, margin = check.figure, amount(check.unit, check.margin, like=check.figure.mean)
             yield "Paper", f"{scores.figure_cell(figure, check.unit).text} in {figure.source}. {figure.rule}"
@@ -74,13 +72,10 @@ class Details:
         job, values = score.group.job, []
         for each in filter(None, map(score.read, ("last", "best"))):
             own = (each.values.get(seeds_of(record)) for record in score.group.records)
-            values.append(
-                (each.selection, ["failed" if v is None else f"{v:.2f}" if abs(v) >= 1 else f"{v:.3g}" for v in own])
-            )
-        title, subject = (
-            f"{score.group.name()} on {job.backbone}",
-            joined(job.protocol, *score.column, f"{job.preset} preset"),
-        )
+            texts = ["failed" if v is None else f"{v:.2f}" if abs(v) >= 1 else f"{v:.3g}" for v in own]
+            values.append((each.selection, texts))
+        title = f"{score.group.name()} on {job.backbone}"
+        subject = joined(job.protocol, *score.column, f"{job.preset} preset")
         return {"title": title, "subject": subject, "facts": list(self._facts(score)), "values": values}
 
     def as_data(self) -> dict[str, Any]:

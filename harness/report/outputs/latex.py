@@ -62,7 +62,7 @@ _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
 
 @cache
 def _character(character: str) -> str:
-    """One that pdflatex has no glyph for is written as its code point, so that names still differ."""
+    """A character in LaTeX. One that pdflatex has no glyph for becomes its code point, so that names still differ."""
     if character in _COMMANDS:
         return _COMMANDS[character]
     if character in _GREEK:
@@ -107,7 +107,7 @@ def render_latex(report: Report) -> str:
 
 
 def _pieces(table: Table) -> Iterator[Table]:
-    """Cut between columns and between rows, so that each fits a page."""
+    """A table cut between columns and between rows, into pieces that each fit a page."""
     count = len(table.columns)
     step = math.ceil(count / math.ceil(count / MOST_COLUMNS))
     title = table.title

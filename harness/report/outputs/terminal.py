@@ -32,7 +32,7 @@ _COLOURS = {f"{REPRODUCED}|✓": "green", f"{CONSISTENT}|≈": "yellow", ABOVE: 
 
 
 def render_terminal(report: Report) -> Text:
-    """The reference results are printed only while the user has none of their own."""
+    """The report as text. The reference results are printed only while the user has none of their own."""
     own, reference, parts = report.own.sections, report.reference.sections, []
     if reference and own:
         parts += [_paragraph("The reference results that ship with pointssl-bench are in report.html.", "dim")]
@@ -88,7 +88,7 @@ def _table(whole: Table) -> Text:
 
 
 def _brief(table: Table) -> Table:
-    """Without intervals and long words, which give way where that keeps a table in fewer pieces."""
+    """A narrower copy of a table, without intervals and with signs for its verdicts."""
     table = table.with_columns(range(len(table.columns)))  # a copy
     for line in (line for row in table.rows for line in row.lines):
         line.cells = [
@@ -137,7 +137,7 @@ def _columns(table: Table, heading_width: int) -> list[list[Sequence[str]]]:
 
 
 def _grid(table: Table, heading_width: int) -> str:
-    """Several labels share one column, so that a grid of many keys still fits."""
+    """A table as aligned text. A row's labels share one column, so that a sweep over many keys still fits."""
     columns, written = _columns(table, heading_width), list(table.written(STYLE))
     names = [table.label_headings, *(lines[0][: len(row.labels)] for row, _, lines in written)]
     room = max(_LABEL_WIDTHS[0], min(_LABEL_WIDTHS[1], _label_room(columns)))

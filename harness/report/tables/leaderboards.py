@@ -24,7 +24,7 @@ def _ranked(analysis: Analysis, protocol: str) -> list[Placed]:
 
 
 def _unranked(analysis: Analysis, protocol: str) -> list[Aggregate]:
-    """One reading of each other score, as its table finds the second."""
+    """The costs and the scores that are no headline, in one reading each. Their tables add the other reading."""
     scores = (each for each in aggregates_of(analysis.main[protocol]) if (each.read("last") or each) is each)
     return [each for each in scores if each.score.cost or each not in each.group.headlines]
 
@@ -39,23 +39,16 @@ def _pairs(placed: Sequence[Placed], leaderboard: Table) -> Iterator[Table]:
         for ranking in {each.ranking for each in own if each.ranking}:
             for first, second in (sorted(pair, key=lambda s: place[names[s]]) for pair in ranking.comparisons):
                 if (test := ranking.between(first, second)) and test.tested:
-                    found[names[first], names[second]][first.column] = (
-                        difference_cell(test, first.mean),
-                        Cell(p_value(test.p)),
-                    )
+                    difference = difference_cell(test, first.mean)
+                    found[names[first], names[second]][first.column] = difference, Cell(p_value(test.p))
                     beyond_gains |= not ranking.is_gain(first, second)
         for *_, pair in sorted((place[one], place[other], (one, other)) for one, other in found):
             lines = zip(*(found[pair].get(column, (Cell(), Cell())) for column in columns), strict=True)
             rows.append(Row((" − ".join(pair),), [Line("", list(cells)) for cells in lines], block=block))
     caption = "Differences in last, with 95% intervals, and p after Holm's correction in each block and column."
     if beyond_gains:
-        yield Table(
-            f"{leaderboard.title}: paired comparisons",
-            caption + tests_caption(placed),
-            ("pair",),
-            leaderboard.columns,
-            rows,
-        )
+        title = f"{leaderboard.title}: paired comparisons"
+        yield Table(title, caption + tests_caption(placed), ("pair",), leaderboard.columns, rows)
 
 
 def protocol_tables(analysis: Analysis) -> tuple[list[Table], list[Table]]:
@@ -69,16 +62,14 @@ def protocol_tables(analysis: Analysis) -> tuple[list[Table], list[Table]]:
         for each in _unranked(analysis, protocol):
             group, job, (topic, _, part) = each.group, each.group.job, each.metric.partition("/")
             if each.score.cost:
-                details = joined(
-                    job.backbone, *(text for text in group.variant if text != group.hardware), each.setting
-                )
+                variant = (text for text in group.variant if text != group.hardware)
+                details = joined(job.backbone, *variant, each.setting)
                 row = joined(group.hardware, job.dataset), f"{job.method} ({details})"
                 costs.append(Placed(each, row, Column("", "", each.metric), stated=group.variant))
             else:
                 column = each.column._replace(metric=part or topic)
-                topics[bool(part), topic, column[:2] * bool(part)].append(
-                    Placed(each, (job.backbone, group.name()), column)
-                )
+                table = bool(part), topic, column[:2] if part else ()
+                topics[table].append(Placed(each, (job.backbone, group.name()), column))
         if costs:
             costs.sort(key=lambda each: each.row[0])
             main.append(score_table(costs, analysis.checks, "Compare costs only on one machine.", "costs"))

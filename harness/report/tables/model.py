@@ -83,7 +83,7 @@ class Table:
         return [(mark, note) for note, mark in self.marks.items() if note in used]
 
     def with_columns(self, chosen: Sequence[int]) -> "Table":
-        """Without the lines and rows that this empties."""
+        """The table with only these columns, and without the lines and rows that this empties."""
         rows = []
         for row in self.rows:
             if lines := filled(replace(line, cells=[line.cells[at] for at in chosen]) for line in row.lines):

@@ -22,7 +22,7 @@ def quoted_row(table: TableSpec, row: RowSpec, source: Published) -> Row:
 
 
 def _rows(table: PrintedTable, analysis: Analysis) -> tuple[list[Row], list[Placed]]:
-    """Each of our runs follows the published row of its method, or else comes last."""
+    """A paper's rows and ours, and our scores. Each of our rows follows its method's published one, or comes last."""
     columns, placed = [Column(column.heading, "", "") for column in table.columns], []
     places = {(row.method, row.backbone): at for at, row in enumerate(table.rows)}
     for each in aggregates_of(analysis.main.get(table.columns[0].protocol, [])):

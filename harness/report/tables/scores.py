@@ -36,7 +36,7 @@ class Placed(NamedTuple):
 
 
 def metric_name(metric: str, unit: str) -> str:
-    """As a heading. Percentages need no unit, and each time shows its own."""
+    """A metric's name as a heading. Percentages need no unit, and each time shows its own."""
     name = re.sub("_seconds$", " time", metric) if unit == "s" else metric.removesuffix(f"_{unit.lower()}")
     return name.replace("_", " ").replace("miou", "mIoU") + f" ({unit})" * (unit not in ("", "%", "s", "1/s"))
 
@@ -46,7 +46,7 @@ def estimate(each: Aggregate) -> str:
 
 
 def cautions(each: Aggregate) -> list[str]:
-    """What no table may leave unsaid: unfinished jobs, accepted edits, and overlaps with the scored shapes."""
+    """The notes that every table must show: unfinished jobs, accepted edits, and overlaps with the scored shapes."""
     group, job, notes = each.group, each.group.job, each.group.cautions
     if group.spread == PRETRAINING_RUNS and len(each.values) < group.planned_jobs:
         notes.append(f"only {len(each.values)} of {group.planned_jobs} jobs finished")
@@ -65,7 +65,7 @@ def difference_cell(test: Comparison, like: float) -> Cell:
 
 
 def figure_cell(figure: Figure, unit: str) -> Cell:
-    """With the digits that the paper prints."""
+    """A published figure's cell, with the digits that the paper prints."""
     values = [value for value in (figure.mean, figure.std) if value is not None]
     text = " ± ".join(number(each, like=values[0]) if round(each, 1) == each else f"{each:g}" for each in values)
     notes = (figure.note, figure.misprint and f"probably a misprint: {figure.misprint}")
@@ -82,7 +82,7 @@ def gap_text(check: Check) -> str:
 
 
 def unusual_count(each: Aggregate, usual: Counts) -> str:
-    """Its n, if that is not the caption's."""
+    """A score's n in words, or nothing if the caption already states it."""
     group = each.group
     return group.count(each.n) * (each.n != group.planned_n or (each.n, group.spread) != usual[each.setting])
 
@@ -91,9 +91,8 @@ def _cells(placed: Placed, usual: Counts, checks: Checks) -> dict[str, Cell]:
     """A score's cells, by the names of their lines."""
     each, ranking = placed.score, placed.ranking
     leads, notes = bool(ranking and each in ranking.leaders), run_notes(each, placed.stated)
-    cells: dict[str, Cell] = {
-        each.selection: Cell(estimate(each), bold=leads, notes=notes, score=each, order=each.mean)
-    }
+    cells: dict[str, Cell] = {}
+    cells[each.selection] = Cell(estimate(each), bold=leads, notes=notes, score=each, order=each.mean)
     if (last := each.read("last")) and last is not each:
         cells["last"] = Cell(estimate(last))
     elif (best := each.read("best")) and (added := best.selection_gain()) is not None:
@@ -112,15 +111,14 @@ def _cells(placed: Placed, usual: Counts, checks: Checks) -> dict[str, Cell]:
 
 def score_lines(entries: Sequence[Placed | None], usual: Counts, checks: Checks) -> list[Line]:
     cells = [_cells(each, usual, checks) if each else {} for each in entries]
-    readings = (
-        ("last", "best") if any(each and each.score.selection == "last" for each in entries) else ("best", "last")
-    )
+    ranks_by_last = any(each and each.score.selection == "last" for each in entries)
+    readings = ("last", "best") if ranks_by_last else ("best", "last")
     names = (name for name in (*readings, "n", "gain", "change", "paper", "gap") if any(name in own for own in cells))
     return [Line(name, [own.get(name) or Cell() for own in cells]) for name in names]
 
 
 def score_rows(placed: Sequence[Placed], columns: Sequence[Column], checks: Checks) -> list[Row]:
-    """In the order of the scores. Of several in one place, the first is shown."""
+    """A table's rows, in the order of the scores. If several scores fall in one cell, the first is shown."""
     usual, rows = usual_counts(placed), []
     for (block, *labels), own in grouped(placed, lambda each: each.row).items():
         by_column = {each.column: each for each in reversed(own)}
@@ -157,13 +155,13 @@ def tests_caption(placed: Iterable[Placed]) -> str:
 
 
 def ordered_columns(placed: Iterable[Placed]) -> list[Column]:
-    """Settings that one job gives keep its order; those of separate jobs sort by name."""
+    """The scores' columns. Settings that one job gives keep its order; those of separate jobs sort by name."""
     positions = {each.column: each.score.position for each in reversed(list(placed))}
     return sorted(positions, key=lambda at: (natural_order(at.dataset), positions[at], natural_order(at.setting), at))
 
 
 def score_table(placed: Sequence[Placed], checks: Checks, caption: str = "", subject: str = "") -> Table:
-    """The title has what all columns share, and each column's heading the rest."""
+    """A table of scores. Its title has what all columns share, and each column's heading the rest."""
     columns, units = ordered_columns(placed), {each.column.metric: each.score.score.unit for each in placed}
     named = [(*column[:2], metric_name(column.metric, units[column.metric])) for column in columns]
     varying = [index for index, parts in enumerate(zip(*named, strict=True)) if len(set(parts)) > 1] or [2]

@@ -24,7 +24,7 @@ def _display(name: str) -> str:
 
 
 def _placed(rankings: Sequence[Ranking]) -> Iterator[Placed]:
-    """The largest rankings come first, so that a method shows the run that was measured as its rivals were."""
+    """Each score with its row. Large rankings come first, so a method shows the run that was measured as its rivals."""
     trained = grouped((each.job for each in rankings if not each.job.control), lambda job: job.pretrain_data)
     sets = {name: unique(job.fingerprints.get("pretraining") for job in jobs) for name, jobs in trained.items()}
     for ranking in sorted(rankings, key=lambda r: (-len(r.entries), len(r.job.overrides), -r.job.requested)):
@@ -68,7 +68,7 @@ def _shorten(row: Row) -> None:
 
 
 def summary_tables(analysis: Analysis) -> Iterator[Table]:
-    """One, unless the runs are all costs or rows of sweeps."""
+    """The summary table, or none if the runs are all costs or rows of sweeps."""
     placed, headings = [], dict[Column, tuple[str, ...]]()
     candidates = list(_placed([ranking for own in analysis.rankings.values() for _, ranking in own]))
     for protocol, own in grouped(candidates, lambda each: each.score.group.job.stage, ordered=True).items():

@@ -14,7 +14,7 @@ from harness.report.words import grouped, joined, natural_order
 
 
 def _ablation_table(sweep: Sweep, ablation: Ablation, placed: list[Placed], checks: Checks, caption: str) -> Table:
-    """The lines of the other tables are columns here, as the papers give each setting one row."""
+    """An ablation's table. As in the papers each setting has one row, so its readings are columns, not lines."""
     by_label = {sweep.rows[each.score.group]: each for each in placed}
     printed = {row.label: Cell() if row.mean is None else Cell(str(row.mean)) for row in ablation.rows}
     printed |= {label: Cell() for label in by_label if label not in printed}  # rows that its file no longer has
@@ -22,14 +22,10 @@ def _ablation_table(sweep: Sweep, ablation: Ablation, placed: list[Placed], chec
     lines = scores.score_lines(entries, scores.usual_counts(placed), checks)
     lines = [Line("paper", list(printed.values())) if line.name == "paper" else line for line in lines]
     shared = tuple(note for line in lines for note in lift([cell for cell in line.cells if cell.text != ABSENT]))
-    rows = [
-        Row(
-            (entry.row[-1] if entry else label,),
-            [Line("", [score if entry else Cell("no score"), *rest])],
-            notes=shared,
-        )
-        for label, entry, score, *rest in zip(printed, entries, *(line.cells for line in lines), strict=True)
-    ]
+    rows = []
+    for label, entry, score, *rest in zip(printed, entries, *(line.cells for line in lines), strict=True):
+        name, first = (entry.row[-1], score) if entry else (label, Cell("no score"))
+        rows.append(Row((name,), [Line("", [first, *rest])], notes=shared))
     job = sweep.first.job
     subject = joined(job.method, job.backbone, *sweep.context(sweep.first), job.protocol, *placed[0].column)
     caption = f"{subject}. {scores.spread_caption(placed)}{scores.tests_caption(placed)} {caption}"
@@ -44,10 +40,8 @@ def sweep_table(sweep: Sweep, checks: Checks) -> Table:
     for each, group in ((each, each.group) for each in sweep.scores):
         labels = [sweep.rows[group]]
         if not sweep.ablation:  # a point is its settings, as a command line gives them
-            point = {
-                key.removeprefix(f"{job.method}."): v
-                for key, _, v in (s.partition("=") for s in shlex.split(labels[0]))
-            }
+            pairs = (word.partition("=") for word in shlex.split(labels[0]))
+            point = {key.removeprefix(f"{job.method}."): value for key, _, value in pairs}
             labels = [point.get(key, "") for key in sweep.keys]
         labels[-1] += " (default)" * (group in sweep.defaults)
         row, stated = (joined(*sweep.context(group)), *labels), [*sweep.changes(group), *group.variant]
