@@ -95,7 +95,7 @@ class Request:
     compile: str = option(str, "auto compiles long runs on CUDA.", "auto", choices=("auto", "always", "never"))
     deterministic: bool = option(bool, "Repeatable kernels on CUDA. Slower.", False)
     tensorboard: bool = option(bool, "Also log pretraining curves to TensorBoard.", False)
-    jobs: int | None = option(int, "Jobs at a time, over the GPUs or cores. Default: one a device.", limits=(1, 1_000))
+    jobs: int | None = option(int, "Jobs at a time, over the GPUs or cores. Default: what fits.", limits=(1, 1_000))
     threads: int | None = option(int, "CPU threads of each job. Default: its share of the cores.", limits=(1, 1_000))
     executor: str = option(str, "Run jobs here, or submit them.", "local", choices=("local", "slurm"))
     partition: str | None = option(str, "Slurm: the partition.")

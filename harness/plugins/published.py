@@ -27,7 +27,7 @@ def reading(path: Path) -> Iterator[dict[str, Any]]:
         first = error.errors()[0]
         raise HarnessError(f"Fix {path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
     except (ValueError, TypeError, AttributeError) as error:
-        raise HarnessError(f"Fix {path}, laid out as in docs/report.md: {error}.") from error
+        raise HarnessError(f"Fix {path}, whose layout is not as the manual shows: {error}.") from error
     except OSError as error:
         raise HarnessError(f"Cannot read {path}: {error.strerror}.") from error
 
