@@ -84,7 +84,16 @@ def overlap(pretraining: Dataset, scored: Dataset, allowed: bool) -> list[Differ
         return [Difference("overlap", str(len(leaked)), f"pretrained on {fact}")]
     names = (f"row {row}" if scored.test.names is None else str(scored.test.names[row]) for row in leaked)
     raise HarnessError(
-        f"The pretraining set {pretraining.name} holds {fact}, such as {name_a_few(names, 3)}. "
+        f"The pretraining set {pretraining.name} holds at least {fact}, such as {name_a_few(names, 3)}. "
         "That would flatter the scores. Pretrain on the training shapes alone, "
         "or pass --allow-overlap, which the report then shows."
     )
+
+
+def refuse_leaked_weights(differences: list[Difference], allowed: bool) -> None:
+    """Refuses imported weights whose own file says that they were pretrained on scored shapes."""
+    if not allowed and (leaks := [str(each) for each in differences if each.key == "overlap"]):
+        raise HarnessError(
+            f"These weights were {' and '.join(leaks)}. That would flatter the scores of those shapes. "
+            "To score them all the same, pass --allow-overlap, which the report then shows."
+        )

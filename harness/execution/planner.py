@@ -189,6 +189,7 @@ class _Planner:
         differences = [*job.differences, *scored.differences]
         for dataset in (scored, setup.pretraining.dataset if setup.pretraining else scored):
             self.plan.notes |= dict.fromkeys(datasets.how_read(dataset))
+        datasets.refuse_leaked_weights(job.differences, self.request.allow_overlap)
         if setup.pretraining and not job.machine:
             differences += datasets.overlap(setup.pretraining.dataset, scored, self.request.allow_overlap)
             if setup.validating:  # these weights may be scored on the test set later, as a checkpoint

@@ -18,6 +18,7 @@ from harness.runs.records import Record
 from harness.settings import assignments
 
 MOST_POINTS = 1_000
+CONTROL = "untrained"
 
 
 class Point(NamedTuple):
@@ -72,6 +73,12 @@ def expand(request: Request) -> list[Point]:
     return [_varied(p, each, SweepRow("grid", name, shlex.join(assignments(each)))) for p in points for each in grid]
 
 
+def _with_control(request: Request) -> Any:
+    """The request's methods and the control. An earlier control may not have the winner's backbone or recipe."""
+    methods = listed(request.method)
+    return request.method if request.ablation or {"all", CONTROL} & set(methods) else [*methods, CONTROL]
+
+
 def winners(request: Request, records: Sequence[Record], planned: Mapping[str, Job]) -> Iterator[str]:
     """Lines that name the best point of a grid, and the command that scores it on the test set.
 
@@ -85,9 +92,9 @@ def winners(request: Request, records: Sequence[Record], planned: Mapping[str, J
             scores[job.method, job.backbone, job.stage, job.dataset][row.row] += signed or [nan]
     for (method, backbone, protocol, dataset), points in scores.items():
         if means := {row: mean for row, values in points.items() if not isnan(mean := fmean(values))}:
-            winner, *tied = [row for row, mean in means.items() if isclose(mean, max(means.values()))]
+            winner, *tied = sorted(row for row, mean in means.items() if isclose(mean, max(means.values())))
             settings = request.settings | dict(pair.split("=", 1) for pair in shlex.split(winner))
-            command = replace(request, grid={}, split=None, settings=settings).command(without=["accept_edits"])
+            final = replace(request, method=_with_control(request), grid={}, split=None, settings=settings)
             best = ", tied with ".join([winner, *tied])
             yield f"Best on validation for {method} on {backbone}, {protocol}, {dataset}: {best}."
-            yield f"  To score it on the test set: {command}"
+            yield f"  To score it on the test set: {final.command(without=['accept_edits'])}"

@@ -27,7 +27,12 @@ WRITTEN_BY = "Written by `python -m harness table`, which will replace this file
 def _is_run_of(spec: OwnTable, row: OwnRow, group: Group) -> bool:
     job = group.job
     names = [(row.backbone, job.backbone), (row.pretrain_data, job.pretrain_data), (row.like, job.control_of)]
-    names += [(row.method, job.method), (spec.preset, job.preset), (spec.split, job.split)]
+    names += [
+        (row.method, job.method),
+        (spec.preset, job.preset),
+        (spec.split, job.split),
+        (row.precision, job.precision),
+    ]
     prefixes = {"method": "", "backbone": "backbone.", "protocol": f"{job.protocol}."}
     held = {start + key: value for part, start in prefixes.items() for key, value in job.settings.get(part, {}).items()}
     others = {column.protocol for column in spec.columns} - {job.protocol}  # whose settings apply to their own columns
@@ -43,9 +48,9 @@ def _origin(score: Aggregate) -> tuple[object, ...]:
     return score.group.scope, job.backbone, job.control or (job.pretrain_data, job.fingerprints.get("pretraining"))
 
 
-def _run_name(group: Group) -> str:
-    job = group.job
-    return joined(job.preset, job.backbone, job.pretrain_data, *group.variant, job.setting)
+def _run_name(score: Aggregate) -> str:
+    job = score.group.job
+    return joined(job.preset, job.backbone, job.pretrain_data, *score.group.variant, score.setting)
 
 
 def _scores(spec: OwnTable, row: OwnRow, groups: Sequence[Group]) -> list[Aggregate | None]:
@@ -61,10 +66,10 @@ def _scores(spec: OwnTable, row: OwnRow, groups: Sequence[Group]) -> list[Aggreg
     is_tied = any(len(found) > 1 and plainness(found[0]) == plainness(found[1]) for found in fitting)
     pretrainings = {str(found[0].group.job.settings.get("method")) for found in fitting if found}
     if is_tied or len(pretrainings) > 1 or len({_origin(each) for found in fitting for each in found}) > 1:
-        runs = name_a_few((_run_name(each.group) for found in fitting for each in found), separator="; ")
+        runs = name_a_few((_run_name(each) for found in fitting for each in found), separator="; ")
         raise HarnessError(
             f"Several runs fit row {row.name!r}: {runs}. Choose by the table's preset, a column's "
-            "setting, or the row's backbone, pretrain_data, like, tag or settings."
+            "setting, or the row's backbone, pretrain_data, precision, like, tag or settings."
         )
     return [found[0] if found else None for found in fitting]
 

@@ -66,7 +66,7 @@ def test_validation_never_takes_the_published_folds(plan, tmp_path, protocol):
 
 
 def test_a_grid_chooses_on_validation_and_gives_the_command_for_the_test_set(tmp_path, records):
-    options = "--method untrained,point-jem --dataset demo-parts --pretrain-data demo-parts --seeds 1 --set epochs=1"
+    options = "--method point-jem --dataset demo-parts --pretrain-data demo-parts --seeds 1 --set epochs=1"
     arguments = ["sweep", "--grid", "linear-probe.svm_c=1e-9,10", *options.split(), "--results", tmp_path / "results"]
     output = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stderr
     assert {record.job.split for record in records() if record.job.protocol} == {"val"}
@@ -74,7 +74,8 @@ def test_a_grid_chooses_on_validation_and_gives_the_command_for_the_test_set(tmp
     command = shlex.split(output.partition("To score it on the test set: python -m harness ")[2].splitlines()[0])
     CliRunner().invoke(app, command, catch_exceptions=False)
     tested = [record.job for record in records() if record.job.protocol and record.job.split == "test"]
-    assert len(tested) == 2 and {job.settings["protocol"]["svm_c"] for job in tested} == {10}
+    assert sorted(job.method for job in tested) == ["point-jem", "untrained"]
+    assert {job.settings["protocol"]["svm_c"] for job in tested} == {10}
 
 
 def test_a_named_ablation_stays_on_the_test_set_and_says_so(tmp_path, capsys, monkeypatch):
@@ -89,7 +90,7 @@ def test_pretraining_on_scored_shapes_is_refused_unless_allowed(quick, tiny, tmp
     pile = np.concatenate([tiny.train.points, tiny.test.points[:5]]).astype(np.float64)[::-1, ::-1]
     options = {"dataset": tmp_path / "scans", "pretrain_data": harness.from_arrays(pile)}
     with pytest.raises(
-        HarnessError, match=r"holds 5 of the 18 scored shapes of scans, such as .*\.npy.*--allow-overlap"
+        HarnessError, match=r"holds at least 5 of the 18 scored shapes of scans, such as .*\.npy.*--allow-overlap"
     ):
         quick(**options)
     rounded = harness.from_arrays(np.concatenate([tiny.train.points, tiny.test.points]).round(2))
@@ -100,7 +101,10 @@ def test_pretraining_on_scored_shapes_is_refused_unless_allowed(quick, tiny, tmp
     quick(**options, allow_overlap=True)
     assert harness.scores(tmp_path / "results")["differences"].str.contains("pretrained on 5 of the 18").all()
     (weights,) = (tmp_path / "results/weights").iterdir()
-    harness.run(checkpoint=weights, name="copy", dataset=tmp_path / "scans", preset="demo", results=tmp_path / "again")
+    again = {"checkpoint": weights, "dataset": tmp_path / "scans", "preset": "demo", "results": tmp_path / "again"}
+    with pytest.raises(HarnessError, match=r"weights were pretrained on 5 of the 18.*--allow-overlap"):
+        harness.run(name="copy", **again)
+    harness.run(name="copy", allow_overlap=True, **again)
     assert harness.scores(tmp_path / "again")["differences"].str.contains("pretrained on 5 of the 18.*may have").all()
     quick(dataset=tmp_path / "scans", pretrain_data=tmp_path / "scans")  # its test folder is left out
 

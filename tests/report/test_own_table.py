@@ -93,6 +93,11 @@ def test_a_row_never_joins_the_scores_of_two_backbones(project):
     assert "| A | – | 90.0 |" in written(project, '{ name = "A", method = "two", backbone = "dgcnn" }')
 
 
+def test_a_row_can_choose_its_precision(project):
+    save(project / "results", [record(80, method="two"), record(70, method="two", precision="bfloat16")])
+    assert "| A | 70.0 |" in written(project, '{ name = "A", method = "two", precision = "bfloat16" }')
+
+
 def test_a_row_never_joins_the_scores_of_two_pretrainings(project):
     runs = [
         record(method="two", dataset=name, settings={"method": {"lr": len(name)}}) for name in ("modelnet40", "scans")

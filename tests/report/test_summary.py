@@ -2,6 +2,7 @@
 
 import re
 
+from harness import Metric
 from tests.report.made_up import every_protocol, noisy_probe, record, save, seeds
 from tests.report.reading import markdown, printed, tables
 
@@ -49,9 +50,25 @@ def test_a_protocol_with_only_a_best_reading_keeps_its_column(tmp_path):
 
 
 def test_a_score_under_other_conditions_is_flagged_and_no_hash_is_shown(tmp_path):
-    save(tmp_path, noisy_probe(90, method="a") + noisy_probe(70, method="untrained"))
-    save(tmp_path, noisy_probe(99, method="b", code={"loop": "abcdef123"}))
+    first = {"fingerprints": {"pretraining": "0"}}
+    save(tmp_path, noisy_probe(90, method="a", **first) + noisy_probe(70, method="untrained"))
+    save(tmp_path, noisy_probe(99, method="b", code={"loop": "abcdef123"}, **first))
     rows, text = summary(save(tmp_path, noisy_probe(80, method="c", fingerprints={"pretraining": "abcdef123"})))
     assert [row[0] for row in rows[1:] if row[1]] == ["a", "b [a]", "Untrained", "c", "Untrained"]
     assert "not comparable" in text and "(version 2)" in rows[-3][0] and "abcdef" not in text
     assert [row[0] for row in rows if row[1].startswith("**")] == ["a", "c"]
+
+
+def test_imported_weights_are_no_version_of_a_pretraining_set(tmp_path):
+    _, text = summary(save(tmp_path, [record(method="a", fingerprints={"pretraining": "0"}), record(method="b")]))
+    assert "(imported)" in text and "version" not in text
+
+
+def test_the_precision_is_named_where_runs_have_two(tmp_path):
+    assert "float32" not in summary(save(tmp_path, [record(method="a")]))[1]
+    assert "bfloat16" in summary(save(tmp_path, [record(method=name, precision="bfloat16") for name in "ab"]))[1]
+
+
+def test_a_table_of_errors_says_that_lower_is_better(tmp_path):
+    error = {"scores": {("svm", "mCE", "last"): 90}, "metric": Metric("lower", "%")}
+    assert "Lower mCE is better" in printed(save(tmp_path, [record(**error)]))

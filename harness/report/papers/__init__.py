@@ -58,6 +58,7 @@ class OwnRow(RowSpec):
     cite: str = Field(default="", pattern=LATEX_KEY)
     published: bool = False  # whether it shows the method's published figures, not its runs
     pretrain_data: str = ""
+    precision: str = ""
     like: str = ""  # the method whose control it is
     tag: str = ""
     settings: dict[str, Any] = Field(default_factory=dict)

@@ -167,6 +167,8 @@ def score_table(placed: Sequence[Placed], checks: Checks, caption: str = "", sub
     varying = [index for index, parts in enumerate(zip(*named, strict=True)) if len(set(parts)) > 1] or [2]
     shared = joined(*(part for index, part in enumerate(named[0]) if index not in varying), subject)
     title = ": ".join(filter(None, [placed[0].score.group.job.protocol, shared]))
-    caption = f"{spread_caption(placed)}{tests_caption(placed)} {caption}".strip()
+    errors = unique(each.column.metric for each in placed if each.ranking and each.score.sign < 0)
+    direction = f" Lower {joined(*errors)} is better, and so is a negative gain." if errors else ""
+    caption = f"{spread_caption(placed)}{tests_caption(placed)}{direction} {caption}".strip()
     headings = [tuple(parts[index] for index in varying) for parts in named]
     return annotated(Table(title, caption, ("method",), headings, score_rows(placed, columns, checks)))

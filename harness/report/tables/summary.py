@@ -13,6 +13,7 @@ from harness.report.tables.model import Cell, Row, Table, annotated, filled, lif
 from harness.report.tables.scores import Placed, metric_name, ordered_columns, score_rows, spread_caption
 from harness.report.variants import SUPERSEDED, setting_labels
 from harness.report.words import amount, grouped, joined, number, unique
+from harness.runs.job import Job
 
 APART = "under another recipe, code or data than the rest of its block and column, so not comparable with them"
 TIME = "pretrain_seconds"
@@ -23,16 +24,24 @@ def _display(name: str) -> str:
     return benchmarks().names.get(name, name)
 
 
+def _pretraining_shapes(job: Job) -> str | None:
+    """The fingerprint of the pretraining set. Imported weights know only its name."""
+    return job.fingerprints.get("pretraining")
+
+
 def _placed(rankings: Sequence[Ranking]) -> Iterator[Placed]:
     """Each score with its row. Large rankings come first, so a method shows the run that was measured as its rivals."""
     trained = grouped((each.job for each in rankings if not each.job.control), lambda job: job.pretrain_data)
-    sets = {name: unique(job.fingerprints.get("pretraining") for job in jobs) for name, jobs in trained.items()}
+    sets = {name: unique(filter(None, map(_pretraining_shapes, jobs))) for name, jobs in trained.items()}
     for ranking in sorted(rankings, key=lambda r: (-len(r.entries), len(r.job.overrides), -r.job.requested)):
         job, origin = ranking.job, "without pretraining"
         if not job.control:
             versions = sets[job.pretrain_data]
             origin = f"pretrained on {_display(job.pretrain_data)}"
-            origin += f" (version {versions.index(job.fingerprints.get('pretraining')) + 1})" * (len(versions) > 1)
+            if not (shapes := _pretraining_shapes(job)):
+                origin += " (imported)" if versions else ""
+            elif len(versions) > 1:
+                origin += f" (version {versions.index(shapes) + 1})"
         block = joined(_display(job.backbone), origin, SUPERSEDED * ranking.entries[0].group.superseded)
         for each, job in ((each, each.group.job) for each in ranking.entries):
             own = {key: v for key, v in job.overrides.items() if key.partition(".")[0] not in ("recipe", job.protocol)}
@@ -84,6 +93,7 @@ def summary_tables(analysis: Analysis) -> Iterator[Table]:
     placed.sort(key=lambda each: (each.row[0], each.score.group.job.control, each.row[1]))
     rows = score_rows(placed, list(headings), analysis.checks)
     apart = {(each.row, each.score) for each in placed if not each.ranking}
+    precisions_differ = len({each.score.group.job.precision for each in candidates}) > 1
     titles = [*headings.values(), *((name, "", "", "") for name in SIZES.values())]
     columns: list[list[Cell]] = [[] for _ in titles]  # the cells of our own scores and sizes
     for row in rows:
@@ -91,6 +101,7 @@ def summary_tables(analysis: Analysis) -> Iterator[Table]:
         scores = [(at, cell, cell.score) for line in row.lines for at, cell in enumerate(line.cells) if cell.score]
         for at, cell, score in scores:
             cell.notes += (APART,) * (((row.block, *row.labels), score) in apart)
+            cell.notes += (score.group.job.precision,) * precisions_differ
             columns[at].append(cell)
         group = min((score.group for *_, score in scores), key=lambda group: group.job.per_point)
         for at, detail in enumerate(SIZES, len(headings)):

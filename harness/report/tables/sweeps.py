@@ -55,7 +55,7 @@ def sweep_table(sweep: Sweep, checks: Checks) -> Table:
         points = grouped(own, lambda each: sweep.rows[each.group])
         means = {point: fmean(each.sign * each.mean for each in points[point]) for point in points}
         # By the mean over the columns, as `sweep` chooses.
-        winner, *tied = [point for point, mean in means.items() if math.isclose(mean, max(means.values()))]
+        winner, *tied = sorted(point for point, mean in means.items() if math.isclose(mean, max(means.values())))
         is_clear = all(sweep.rankings[each].leaders == {each} for each in points[winner])
         doubt = f", tied with {'; '.join(tied)}" if tied else ", though not significantly ahead of all" * (not is_clear)
         winners.append(f"Winner on {dataset}: {winner}{doubt}.")
