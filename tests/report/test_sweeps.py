@@ -98,7 +98,8 @@ def test_a_grid_on_validation_names_its_winner_and_stays_out_of_the_test_scores(
 
 
 def test_tied_points_are_named_in_the_order_that_sweep_prints(tmp_path):
-    save(tmp_path, [each for lr in (0.3, 0.1, 0.2) for each in grid_point(90, {"lr": lr}, split="val", n=1)])
+    flawless = 200  # beyond the made-up noise
+    save(tmp_path, [each for lr in (0.3, 0.1, 0.2) for each in grid_point(flawless, {"lr": lr}, split="val", n=1)])
     assert "Winner on modelnet40: lr=0.1, tied with lr=0.2; lr=0.3" in printed(tmp_path)
 
 
