@@ -4,6 +4,7 @@ A harness module is read once in a process's life. A user's file is read once in
 notebook takes effect in the next call, and an edit made during a command does not.
 """
 
+import csv
 import hashlib
 import os
 import sys
@@ -11,7 +12,7 @@ import sysconfig
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
@@ -27,7 +28,9 @@ BUILT_IN = {
 }
 _STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib"))
 _SYSTEM_FOLDERS = (_STANDARD_LIBRARY, "/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
-_CACHES = (".", "__pycache__", "torchinductor_")  # the starts of their folders' names
+_LIBRARY_FOLDERS = ("site-packages", "dist-packages", ".dist-info")  # the ends of their names
+_CACHES = (".", "__pycache__")  # the starts of their folders' names
+_COMPILERS = ("torch._dynamo", "torch._functorch", "torch._inductor", "triton.")  # whose caches can lie anywhere
 
 plugin_packages: set[Path] = set()  # installed packages that bring a plug-in, and so count as the user's own
 side_files: dict[Path, set[Path]] = {}  # by the file whose code reads them
@@ -47,8 +50,16 @@ def is_own(path: Path) -> bool:
         return False
     if path.parent in BUILT_IN.values() or any(map(path.is_relative_to, plugin_packages)):
         return True
-    is_installed = "site-packages" in path.parts or "dist-packages" in path.parts
-    return not (is_installed or any(map(path.is_relative_to, _SYSTEM_FOLDERS)))
+    if any(part.endswith(_LIBRARY_FOLDERS) for part in path.parts) or any(map(path.is_relative_to, _SYSTEM_FOLDERS)):
+        return False
+    return not any(path in _installed_in(folder) for folder in path.parents)
+
+
+@cache
+def _installed_in(folder: Path) -> set[Path]:
+    """The libraries' files that pip has put in a folder of any name, as `pip install --target` does."""
+    listings = (path.read_text("utf-8").splitlines() for path in folder.glob("*.dist-info/RECORD"))
+    return {folder / row[0] for lines in listings for row in csv.reader(lines) if row}
 
 
 def source(path: Path) -> bytes:
@@ -189,6 +200,8 @@ def _report_read(path: Path, importing: bool = True) -> None:
     frame: FrameType | None = sys._getframe(2)
     while frame:
         name = frame.f_code.co_filename
+        if not reader and str(frame.f_globals.get("__name__")).startswith(_COMPILERS):
+            break
         if name.endswith(".py") and is_own(file := Path(name).resolve()):
             reader = file
         elif name.startswith(str(PACKAGE)) or (name.startswith("<frozen importlib") and (reader or not importing)):

@@ -161,6 +161,25 @@ def test_a_folder_of_side_files_counts_as_one(write, run, tmp_path):
     assert run() == BOTH
 
 
+def test_a_library_that_pip_put_in_any_folder_is_loaded_once_and_a_file_beside_it_counts(write, run, tmp_path):
+    write(tmp_path / "target/vendored/__init__.py", "")
+    write(tmp_path / "target/vendored-1.0.dist-info/RECORD", "vendored/__init__.py,,\n")
+    write(tmp_path / "target/beside.py", "X = 1")
+    sys.path.append(str(tmp_path / "target"))
+    write("methods/mine.py", METHOD.replace("import json", "import beside, vendored"))
+    assert run() == BOTH
+    library = sys.modules["vendored"]
+    write(tmp_path / "target/beside.py", "X = 2")
+    assert run() == BOTH and sys.modules.pop("vendored") is library
+
+
+@pytest.mark.slow
+def test_the_compilers_cache_is_no_part_of_it(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "scratch"))
+    assert run(compile="always") == BOTH and list(tmp_path.glob("scratch/*/*.py"))
+    assert not list(tmp_path.glob("results/code/reads/*"))
+
+
 def test_a_file_that_a_job_writes_is_no_part_of_it(write, run, tmp_path):
     log = f"open('{tmp_path}/log', 'a').write('step'); open('{tmp_path}/log').read()\n        if not len"
     write("methods/mine.py", METHOD.replace("if not len", log))
