@@ -32,7 +32,7 @@ def shortened(recipe: Recipe, purpose: Purpose, preset: Preset) -> Recipe:
     if preset == "paper":
         return recipe
     steps = {
-        "small": {"classification": 6000, "few-shot": 500, "few-labels": 4000, "segmentation": 3000},
+        "small": {"classification": 12_000, "few-shot": 500, "few-labels": 4000, "segmentation": 6000},
         "demo": {"classification": 400, "few-shot": 200, "few-labels": 400, "segmentation": 300},
     }
     length = steps[preset].get(purpose, steps[preset]["classification"])
