@@ -82,7 +82,7 @@ def mutual_information(codes: Tensor) -> Tensor:
 
 class PointJEM(Method):
     default_backbone = "dgcnn"
-    spans_ranks = True
+    spans_ranks = replayable = True
     settings: JemSettings
 
     def __init__(self, backbone: Backbone, settings: JemSettings) -> None:

@@ -35,7 +35,7 @@ class Dense(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # A narrow input's covariance costs less than normalising the output; a wide one's costs more.
-        if self.training and x.shape[-1] > (8 if runs_on_cpu_kernels(x) else 64):
+        if self.training and x.shape[-1] > 8:
             return self.finish(self.linear(x))
         return linear(x, *self.folded(x), self.slope)
 

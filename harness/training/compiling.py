@@ -26,7 +26,12 @@ class Compiled:
     """A function that is compiled at its first call, and again after a change such as the thaw of an encoder."""
 
     def __init__(
-        self, eager: Callable[..., Any], engine: Engine, fixed_shapes: bool = True, cuda_graphs: bool = False
+        self,
+        eager: Callable[..., Any],
+        engine: Engine,
+        fixed_shapes: bool = True,
+        cuda_graphs: bool = False,
+        eager_draws: bool = False,
     ) -> None:
         # Each head size and each freezing of the encoder is one more graph of the same function.
         torch._dynamo.config.recompile_limit = 64
@@ -34,7 +39,7 @@ class Compiled:
         # Otherwise the backward pass is traced under autocast, and float32 regions get 16-bit gradients.
         torch._functorch.config.backward_pass_autocast = "off"
         # Mixed-order reductions are chosen by size, so varying sizes would need a graph for each range.
-        options: dict[str, Any] = {"triton.cudagraphs": cuda_graphs}
+        options: dict[str, Any] = {"triton.cudagraphs": cuda_graphs, "fallback_random": eager_draws}
         options |= {} if fixed_shapes else {"triton.mix_order_reduction": False}
         self.function = torch.compile(eager, dynamic=False if fixed_shapes else None, options=options)
         self.eager, self.engine = eager, engine

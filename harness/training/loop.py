@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, ClassVar
 
@@ -40,7 +41,7 @@ class Objective(nn.Module):
     replayable: ClassVar[bool] = False
 
     def prepare(self, batch: Batch) -> tuple[Any, ...]:
-        """Sampling, augmentation and masks. Runs in float32, without gradients, and is never compiled."""
+        """Sampling, augmentation and masks. Runs in float32 without gradients, and is compiled only if replayed."""
         raise NotImplementedError
 
     def parameter_groups(self, settings: TrainingSettings) -> list[dict[str, Any]]:
@@ -104,6 +105,7 @@ class Trainer:
         self.optimiser = objective.build_optimiser(settings)
         self.rate_factors = [group["lr"] / settings.lr for group in self.optimiser.param_groups]
         self.scaler = torch.amp.GradScaler(engine.device.type, enabled=engine.precision == "float16")
+        self.prepare: Callable[[Batch], Any] = objective.prepare
         self.compute: Callable[..., Tensor | Terms] = objective
         self.replay: Replay | None = None
         if objective.replayable and objective.fixed_shapes and engine.captures(self.steps):
@@ -161,7 +163,8 @@ class Trainer:
     @torch.no_grad()
     def inputs(self, batch: Batch) -> tuple[Any, ...]:
         self.objective.before_step(self.step_count, self.steps, self.optimiser)
-        inputs = self.objective.prepare(batch)
+        prepare = partial(self.prepare, batch)
+        inputs = self.prepare.attempt(prepare) if isinstance(self.prepare, Compiled) else prepare()
         return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
 
     def terms(self, inputs: tuple[Any, ...]) -> Terms:
@@ -261,6 +264,8 @@ class Trainer:
         passes = 1 if fixed else PASSES_TO_MEET_ALL_SIZES if on_cuda else 8
         if self.compiles:
             self.compute = Compiled(self.compute, self.engine, fixed, graphs)
+            if self.replay:  # augmentation is hundreds of small kernels, each of which costs as much as a large one
+                self.prepare = Compiled(self.prepare, self.engine, eager_draws=True)
             times["compile_seconds"] = self.rehearse(1 if graphs else passes)
         if on_cuda:
             torch.cuda.reset_peak_memory_stats(self.engine.device)

@@ -30,6 +30,10 @@ class Method(Objective):
     spans_ranks: ClassVar[bool] = False
     shape_count: int  # in the pretraining set; known from `before_training` on
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.replayable = vars(cls).get("replayable", False)  # a subclass may add a schedule, which a graph would miss
+
     def __init__(self, backbone: Backbone, settings: Any) -> None:
         super().__init__()
         self.backbone, self.settings = backbone, settings

@@ -200,7 +200,25 @@ def test_cuda_graphs_carry_on_when_the_encoder_thaws():
     assert trainer.acceleration == {"compiled": "yes", "cuda_graph": "yes"}
 
 
-@pytest.mark.parametrize("job", ["jepa-finetune", "jepa-partseg", "dgcnn-finetune", "dgcnn-partseg"])
+@pytest.mark.usefixtures("no_compiled_code")
+def test_compiled_views_are_drawn_like_eager_ones():
+    """Their draws can come in another order, so only statistics can agree."""
+
+    def statistics(trainer):
+        first, second = trainer.inputs(next(trainer.endless_batches()))
+        overwritten = (first == first.mode(1, keepdim=True).values).float().mean((1, 2))
+        centres, radii = first.mean(1).norm(dim=1), first.std(1).mean(1)
+        each = torch.stack([overwritten, centres, radii, (radii - second.std(1).mean(1)).abs()])
+        return torch.cat([each.mean(1), each.std(1)])
+
+    traced, eager = (trainer_for("jem-pointnet-pretrain", None, mode, DEVICE, batch=4096) for mode in ("auto", "never"))
+    assert not compiled(traced).prepare.failed
+    torch.testing.assert_close(statistics(traced), statistics(eager), rtol=0.1, atol=0)
+
+
+@pytest.mark.parametrize(
+    "job", ["jepa-finetune", "jepa-partseg", "dgcnn-finetune", "dgcnn-partseg", "jem-pointnet-pretrain"]
+)
 @pytest.mark.parametrize("precision", [None, "float16"], ids=["default", "float16"])
 def test_replayed_steps_follow_ordinary_ones(job, precision):
     replayed = trainer_for(job, precision, "auto", DEVICE)

@@ -68,11 +68,6 @@ def generator(monkeypatch):
         monkeypatch.setattr("torch.utils._triton.triton_hash_with_backend", lambda: "absent")
         torch.utils._triton.has_triton.cache_clear()
         monkeypatch.setattr("torch._inductor.fx_passes.joint_graph.lazy_init", lambda *_, **__: None)
-        monkeypatch.setattr(torch._inductor.config, "compile_threads", 1)
-        monkeypatch.setattr(torch._inductor.config, "shape_padding", False)
-        monkeypatch.setattr(torch._inductor.config, "joint_graph_constant_folding", False)
-        monkeypatch.setattr(torch.compiler.config, "force_disable_caches", True)
-        monkeypatch.setattr(torch._functorch.config, "force_non_lazy_backward_lowering", True)
         functions = vars(torch.nn.functional) | {"scaled_dot_product_attention": fused_attention(capability)}
         monkeypatch.setattr("harness.layers.attention.F", SimpleNamespace(**functions))
 
@@ -84,7 +79,12 @@ def generator(monkeypatch):
         monkeypatch.setattr(GraphLowering, "compile_to_module", generate)
         return sources
 
-    return start
+    with (
+        torch._inductor.config.patch(compile_threads=1, shape_padding=False, joint_graph_constant_folding=False),
+        torch.compiler.config.patch(force_disable_caches=True),
+        torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
+    ):
+        yield start
 
 
 def inputs_of_many_steps(objective, shapes, batch_size):
