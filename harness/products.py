@@ -25,6 +25,7 @@ from harness.vectors import call, intrinsic, masked, spread
 
 _FEATURES = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES  # type: ignore[attr-defined]
 USES_TILES = {"+sse4a", "+avx512bf16"} <= set(_FEATURES.split(","))  # only AMD has the first; Zen 4 brought the second
+HAS_BFLOAT16 = not {"+avx512bf16", "+amx-bf16", "+bf16"}.isdisjoint(_FEATURES.split(","))
 # With fewer multiplications than this, calling a kernel takes longer than it saves.
 LEAST_MULTIPLICATIONS = 2**21
 # A tile's sums fill half the vector registers. A block of rows, or of words to sum over, stays in cache.

@@ -10,7 +10,7 @@ from os import environ
 
 import torch
 
-from harness import ranks
+from harness import products, ranks
 from harness.errors import HarnessError
 from harness.execution.request import Request, listed
 from harness.runs.job import Job
@@ -47,7 +47,9 @@ class Placement:
     def __str__(self) -> str:
         names = ", ".join(dict.fromkeys(map(str, self.slots))) or self.engine.device.type
         at_once = f", {len(self.slots)} jobs at a time" if len(self.slots) > 1 else ""
-        return f"Device {names} ({self.machine}), {self.engine.precision}{at_once}."
+        emulated = names == "cpu" and self.slots and self.engine.precision == "bfloat16" and not products.HAS_BFLOAT16
+        advice = " This processor only emulates bfloat16: --precision float32 is many times faster." if emulated else ""
+        return f"Device {names} ({self.machine}), {self.engine.precision}{at_once}.{advice}"
 
 
 def ask_about_nodes(request: Request, fields: str) -> list[str]:
