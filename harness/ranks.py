@@ -3,15 +3,13 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from harness.errors import HarnessError
-
-T = TypeVar("T")
 
 _shares = 1
 
@@ -61,7 +59,7 @@ def whole_batch(rows: Tensor) -> Tensor:
     return rows if _shares == 1 else _Gather.apply(rows.contiguous())
 
 
-def on_first_rank(function: Callable[[], T]) -> T:
+def on_first_rank[T](function: Callable[[], T]) -> T:
     """Calls a function on the first rank, and gives its result, or its failure, to all ranks."""
     message: list[Any] = [None, None]
     if is_first():

@@ -8,6 +8,11 @@ from hypothesis import settings
 if "PYTEST_XDIST_WORKER" in os.environ:  # before torch is imported
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
+import torch
+
+# torch-geometric 2.8 scripts two classes as it is imported, and torch 2.16 no longer can.
+vars(torch.jit).setdefault("script", lambda unchanged: unchanged)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

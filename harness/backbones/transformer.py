@@ -1,7 +1,7 @@
 """The point transformer of Point-MAE, PCP-MAE, Point2Vec and Point-JEPA: patches of points as tokens."""
 
 from collections.abc import Callable, Iterator
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
 import torch
 import torch.nn.functional as F
@@ -25,7 +25,6 @@ SIZES: dict[Preset, dict[str, int]] = {
     "small": {"points": 512, "groups": 32, "group_size": 16, "patch_width": 32, "width": 96, "depth": 4, "heads": 3},
     "demo": {"points": 128, "groups": 16, "group_size": 12, "patch_width": 16, "width": 48, "depth": 2, "heads": 2},
 }
-Network = TypeVar("Network", bound=nn.Module)
 
 
 class PatchSettings(BackboneSettings):
@@ -69,7 +68,9 @@ class TransformerSettings(PatchSettings):
     """An MLP of a patch's centre, or PCP-MAE's MLP of its sines and cosines."""
 
 
-def initialise(network: Network, draw: Callable[[Tensor], object] = lambda weight: weight.normal_(std=0.02)) -> Network:
+def initialise[Network: nn.Module](
+    network: Network, draw: Callable[[Tensor], object] = lambda weight: weight.normal_(std=0.02)
+) -> Network:
     """Draws every linear layer's weight anew, and zeroes its bias."""
     for layer in network.modules():
         if isinstance(layer, nn.Linear):

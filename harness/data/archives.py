@@ -110,13 +110,10 @@ def _untar(path: Path, target: Path) -> None:
     ):
         shown = 0
         for member in archive:
-            # Copied by hand, as tarfile has no safe extraction before Python 3.11.4.
             if Path(member.name).anchor or ".." in Path(member.name).parts:
                 raise HarnessError(f"{path.name} was not unpacked, as {member.name!r} points outside it.")
-            if member.isfile() and (content := archive.extractfile(member)):
-                (target / member.name).parent.mkdir(parents=True, exist_ok=True)
-                with (target / member.name).open("wb") as file:
-                    shutil.copyfileobj(content, file)
+            if member.isfile():
+                archive.extract(member, target, set_attrs=False, filter="data")
             advance(packed.tell() // MIB - shown)
             shown = packed.tell() // MIB
         if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a cut for the end

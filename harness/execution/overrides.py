@@ -1,12 +1,10 @@
 """Routes each `--set` key to its owner: `KEY` or `METHOD.KEY` to methods, `backbone.KEY`, and `PROTOCOL.KEY`."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from harness.errors import HarnessError, unknown
 from harness.settings import Settings
-
-S = TypeVar("S", bound=Settings)
 
 
 class Overrides:
@@ -24,7 +22,7 @@ class Overrides:
                 )
             self.values[owner][name] = value
 
-    def apply(self, settings: S, *owners: str, start: S | None = None) -> tuple[S, dict[str, Any]]:
+    def apply[S: Settings](self, settings: S, *owners: str, start: S | None = None) -> tuple[S, dict[str, Any]]:
         """The changed settings, and the changes that made a difference, by their keys. Later owners win.
 
         The changes are made to `start`, if that is given, and still counted from `settings`.

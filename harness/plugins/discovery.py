@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import Literal, TypeVar
+from typing import Literal
 
 from harness.errors import HarnessError, unknown
 from harness.plugins import loading
@@ -22,7 +22,6 @@ from harness.plugins.loading import BUILT_IN, PACKAGE
 
 Kind = Literal["method", "protocol", "backbone"]
 KINDS: tuple[Kind, ...] = ("method", "backbone", "protocol")
-T = TypeVar("T")
 
 BASES = {"method": {"Method", "Backbone"}, "protocol": {"Protocol", "Finetuning", "Folds"}, "backbone": {"Backbone"}}
 OTHER_BASES_FROM = {"torch", "torch_geometric", "numpy", "pydantic", "sklearn", *sys.stdlib_module_names}
@@ -99,14 +98,14 @@ class Plugin:
                 raise
         return sys.modules[name]
 
-    def classes(self, base: type[T]) -> list[type[T]]:
+    def classes[T](self, base: type[T]) -> list[type[T]]:
         """The subclasses of `base` that the file defines, other than the bases of its own."""
         module = self.module()
         members = {cls for _, cls in inspect.getmembers(module, inspect.isclass) if issubclass(cls, base)}
         defined = [cls for cls in members if cls.__module__ == module.__name__]
         return [cls for cls in defined if not any(cls in other.__mro__[1:] for other in defined)]
 
-    def load(self, base: type[T]) -> type[T]:
+    def load[T](self, base: type[T]) -> type[T]:
         if len(found := self.classes(base)) != 1:
             raise PluginError(f"{self.path} must define one subclass of {base.__name__}, not {len(found)}.")
         return found[0]

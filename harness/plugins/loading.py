@@ -16,9 +16,8 @@ from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 PACKAGE = Path(__file__).resolve().parents[1]
 # Relative to this file, because a user's own `methods` package can hide the built-in one.
 BUILT_IN = {
@@ -136,7 +135,7 @@ def afresh() -> Iterator[None]:
             _remembered.clear()
 
 
-def once_a_command(key: Hashable, make: Callable[[], T]) -> T:
+def once_a_command[T](key: Hashable, make: Callable[[], T]) -> T:
     if not _depth:
         return make()
     if key not in _remembered:

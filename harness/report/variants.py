@@ -4,7 +4,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from harness.plugins.discovery import BUILT_IN, name_of
 from harness.runs.job import Job
@@ -13,7 +13,6 @@ from harness.settings import spelt
 if TYPE_CHECKING:
     from harness.report.aggregates import Group
 
-Key = TypeVar("Key", bound=Hashable)
 Facets = dict[str, str]  # how each property would read in a label, by the property's name
 Label = tuple[str, ...]
 
@@ -55,7 +54,7 @@ def versions(job: Job) -> Facets:
     return short | {"precision": job.precision}
 
 
-class Labeller(Generic[Key]):
+class Labeller[Key: Hashable]:
     """Lengthens labels until no two things with a place in common, such as a table's column, share one."""
 
     def __init__(self, places: Mapping[Key, Collection[Hashable]]) -> None:

@@ -4,10 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
+from typing import Any
 
 TIME_UNITS = ((3600, " h"), (60, " min"))
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
@@ -18,7 +15,7 @@ def natural_order(text: str) -> list[Any]:
     return [float(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+(?:\.\d+)?)", text))]
 
 
-def grouped(items: Iterable[T], key: Callable[[T], K], ordered: bool = False) -> dict[K, list[T]]:
+def grouped[T, K: Hashable](items: Iterable[T], key: Callable[[T], K], ordered: bool = False) -> dict[K, list[T]]:
     """The items by their keys, which come as they first appear, or `ordered` naturally."""
     groups = defaultdict(list)
     for item in items:
@@ -26,7 +23,7 @@ def grouped(items: Iterable[T], key: Callable[[T], K], ordered: bool = False) ->
     return dict(sorted(groups.items(), key=lambda item: natural_order(str(item[0]))) if ordered else groups)
 
 
-def unique(values: Iterable[T]) -> list[T]:
+def unique[T](values: Iterable[T]) -> list[T]:
     return list(dict.fromkeys(values))
 
 

@@ -1,7 +1,7 @@
 """`torch.compile` that gives way to the eager function, at whichever call it fails."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,8 +10,6 @@ from torch.fx.experimental.sym_node import DynamicInt
 from harness.errors import build_failure
 from harness.progress import console
 from harness.training.engine import Engine
-
-T = TypeVar("T")
 
 
 def varying(value: Tensor | int) -> Any:
@@ -51,7 +49,7 @@ class Compiled:
     def __call__(self, *inputs: Any) -> Any:
         return self.function(*inputs)
 
-    def attempt(self, work: Callable[[], T], undo: Callable[[], object] = lambda: None) -> T:
+    def attempt[T](self, work: Callable[[], T], undo: Callable[[], object] = lambda: None) -> T:
         """Does work that calls this function, backward pass included. If that raises, does it again eagerly."""
         try:
             return work()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -18,8 +18,6 @@ from threadpoolctl import threadpool_limits
 from harness.errors import HarnessError, unknown
 from harness.ranks import is_first, on_first_rank
 from harness.training import cards
-
-T = TypeVar("T")
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 COMPILE_CHOICES = ("auto", "always", "never")
@@ -117,7 +115,7 @@ class Engine:
     def compile_note(self) -> str:
         return "" if self.compile == "auto" else f", --compile {self.compile}"
 
-    def once(self, function: Callable[[], T]) -> T:
+    def once[T](self, function: Callable[[], T]) -> T:
         """Calls the function on the first rank only, and gives its result to all."""
         return on_first_rank(function) if self.ranks > 1 else function()
 

@@ -2,15 +2,13 @@
 
 import copy
 import math
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
 from harness.settings import FractionRange, TrainingSettings
-
-Student = TypeVar("Student", bound=nn.Module)
 
 
 class TeacherSettings(TrainingSettings):
@@ -34,7 +32,7 @@ def cosine_decay(first: float, step: int, steps: int) -> float:
     return 1 - (1 - first) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-class Teacher(nn.Module, Generic[Student]):
+class Teacher[Student: nn.Module](nn.Module):
     """A moving average of a student. `model` starts as its copy, and runs in evaluation mode.
 
     With `training_mode` it runs as its student does: with dropout, and with each batch's own BatchNorm statistics.

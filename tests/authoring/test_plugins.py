@@ -99,7 +99,7 @@ def test_an_edit_reruns_that_methods_jobs_alone_and_is_never_pooled(write, quick
 
 def test_a_method_brings_a_torch_geometric_backbone_and_the_control_follows(write, quick, tiny, tmp_path, capsys):
     write("methods/mine.py", GEOMETRIC + METHOD.replace('"pointnet"', "Backbone"))
-    scores = quick("mine,untrained", "linear-probe,finetune,part-seg", {"finetune.epochs": 1})
+    scores = quick("mine,untrained", "linear-probe,finetune,part-seg", {"finetune.epochs": 1, "part-seg.epochs": 1})
     assert set(scores["backbone"]) == {"my-net"} and set(scores["method"]) == {"mine", "untrained"}
     assert "my-net backbone gives no per-point features" in capsys.readouterr().err
     assert harness.embed(tiny, method="mine", results=tmp_path / "results")["features"].shape == (54, 24)

@@ -130,7 +130,7 @@ def test_source_prints_the_code_behind_a_row_and_the_diff_between_two(project, t
 )
 def test_our_experiment_files_plan_their_jobs(path):
     options = with_config({"config": path, "preset": "demo", "dataset": "demo-parts", "pretrain_data": "demo-parts"})
-    assert make_plan(Request(**options, seeds=1, device="cpu")).jobs
+    assert make_plan(Request(**options | {"seeds": 1}, device="cpu")).jobs
 
 
 def test_a_job_with_damaged_arrays_is_run_again_and_the_store_is_read_once(quick, records, tmp_path, monkeypatch):

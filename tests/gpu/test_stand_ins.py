@@ -14,8 +14,8 @@ FOLDER = Path(__file__).with_name("stand_ins")
 
 @pytest.fixture(scope="module")
 def passes(tmp_path_factory):
-    if sys.platform != "linux" or torch.version.cuda or not shutil.which("g++"):
-        pytest.skip("needs Linux, g++ and a CPU build of torch")
+    if sys.platform != "linux" or torch.cuda.is_available() or not shutil.which("g++"):
+        pytest.skip("needs Linux and g++, and no real GPU")
     root, library = Path(torch.__file__).parent, tmp_path_factory.mktemp("guard") / "guard.so"
     flags = ["-std=c++20", "-shared", "-fPIC", f"-I{root}/include", f"-L{root}/lib", f"-Wl,-rpath,{root}/lib"]
     subprocess.run(["g++", *flags, FOLDER / "device_guard.cpp", "-lc10", "-o", library], check=True)

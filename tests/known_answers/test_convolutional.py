@@ -23,7 +23,10 @@ def check_classifier(case, backbone):
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
 def test_pointnet(dtype):
-    check_classifier(Case("pointnet-cls", dtype, renames.POINTNET_CLASSIFIER), PointNet(PointNetSettings()))
+    case = Case("pointnet-cls", dtype, renames.POINTNET_CLASSIFIER)
+    # Two points tie for one maximum within float32's rounding, and the winner moves some gradients by 0.6%.
+    case.description["float32_tolerance"]["grad_norms"]["rtol"] = 0.01
+    check_classifier(case, PointNet(PointNetSettings()))
 
 
 @sizes

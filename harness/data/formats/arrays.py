@@ -42,7 +42,7 @@ def _is_image(array: np.ndarray) -> bool:
         np.nan_to_num(np.abs(change), posinf=0).mean()
         for change in (pixels - pixels[::-1, ::-1], np.diff(pixels, axis=0), np.diff(pixels, axis=1))
     )
-    return max(steps) < spread / 3 or array.shape[1] < min(128, 2.5 * len(array))
+    return bool(max(steps) < spread / 3) or array.shape[1] < min(128, 2.5 * len(array))
 
 
 def from_array(array: np.ndarray, columns: str | None = None) -> Shape:

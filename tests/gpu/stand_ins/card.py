@@ -1,5 +1,6 @@
 """What both stand-ins share: `torch.cuda`'s answers about a card that is not there, and every step that is trained."""
 
+import ctypes
 from types import SimpleNamespace
 
 import numpy as np
@@ -25,6 +26,7 @@ STEPS = PAIRS + [(purpose, backbone) for purpose in ("classification", "segmenta
 
 
 def pretend_card(patch, capability):
+    ctypes.CDLL(None).register_guard()
     properties = SimpleNamespace(
         name="Stand-in",
         major=capability[0],

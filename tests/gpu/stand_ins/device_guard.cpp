@@ -1,5 +1,5 @@
-// Preloaded into a CPU build of torch, so that tensors may claim to be on "cuda:0". Autograd asks each device type for
-// its streams, and refuses a tensor on an accelerator that the build does not have.
+// Preloaded into torch, so that tensors may claim to be on "cuda:0". Autograd asks each device type for
+// its streams, and refuses a tensor on an accelerator that is not there.
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <optional>
@@ -19,9 +19,10 @@ struct OneIdleCard : c10::impl::NoOpDeviceGuardImpl<c10::DeviceType::CUDA> {
   void block(void*, const c10::Stream&) const override {}
 };
 
-C10_REGISTER_GUARD_IMPL(CUDA, OneIdleCard);
-
 }  // namespace
+
+// Called once torch is loaded, as a CUDA build registers a guard of its own.
+extern "C" void register_guard() { c10::impl::DeviceGuardImplRegistrar(c10::DeviceType::CUDA, new OneIdleCard); }
 
 // These take the place of libtorch's own.
 namespace at::accelerator {
