@@ -27,6 +27,13 @@ def test_parallel_jobs_give_the_serial_results(start, tmp_path, brief_serially):
     assert computed(tmp_path) == brief_serially and not leftovers(tmp_path)
 
 
+@pytest.mark.parametrize(("native", "precision"), [(False, "bfloat16"), (True, "bfloat16"), (False, "float32")])
+def test_the_plan_says_when_bfloat16_is_emulated(monkeypatch, native, precision):
+    monkeypatch.setattr("harness.products.HAS_BFLOAT16", native)
+    line = str(place(Request("point-jem", device="cpu", precision=precision)))
+    assert ("emulates" in line) == (precision == "bfloat16" and not native)
+
+
 def test_a_killed_run_goes_on_to_the_serial_results(start, tmp_path, brief_serially):
     process = start(*BRIEF, launcher=("-c", EAGER_TO_SAVE))
     wait_until(lambda: list(tmp_path.glob("results/records/*.json")) and list(tmp_path.glob("results/resume/*.pt")))

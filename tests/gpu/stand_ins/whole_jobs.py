@@ -88,6 +88,23 @@ def test_replayed_training_equals_ordinary_training_through_the_thaw(card, tiny,
     assert card.replays == 4 + 2 and replayed == ordinary  # each of two graphs is checked once
 
 
+def test_replayed_pretraining_equals_ordinary_pretraining(card, tiny):
+    def pretrained(method, compile):
+        torch.manual_seed(0)
+        network, settings = BACKBONES["pointnet"], method.defaults("demo", "pointnet").replace(epochs=2, batch_size=8)
+        model = method(network(network.defaults("demo")), settings)
+        trainer = Trainer(model, settings, tiny.train[:16], engine.Engine.choose("cuda", compile=compile))
+        list(trainer.epochs("test"))
+        return trainer.acceleration.get("cuda_graph"), as_vector(model.state_dict().values()).tolist()
+
+    class MayHaveASchedule(METHODS["point-jem"]):
+        pass
+
+    ordinary = pretrained(METHODS["point-jem"], "never")
+    assert pretrained(METHODS["point-jem"], "auto") == ("yes", ordinary[1])
+    assert pretrained(MayHaveASchedule, "auto") == ordinary
+
+
 class Waits(PointTransformer):
     def forward(self, points):
         return super().forward(points / points.abs().max().item())
