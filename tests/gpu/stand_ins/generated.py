@@ -134,7 +134,7 @@ def check(generator, what, backbone, capability=H100, two_blocks=True):
     sources = generator(capability)
     steps = generate_all(*built, capability)
     assert [side for side, _ in sources] == ["forward", "backward"]
-    assert all("async_compile.triton(" in source for _, source in sources)
+    assert all("@triton.jit" in source for _, source in sources)
     return steps
 
 
