@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import torch
+from torch._decomp import decomposition_table
 from torch.overrides import TorchFunctionMode
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -60,6 +61,8 @@ class Operations(TorchDispatchMode):
         self.generator, self.sync_mode, self.tape = torch.Generator(), 0, None
 
     def run(self, operation, args, kwargs):
+        if operation is aten._fused_rms_norm_backward.default:  # which only CUDA has
+            return decomposition_table[operation](*args, **kwargs)
         if torch.Tag.nondeterministic_seeded not in operation.tags:
             return operation(*args, **kwargs)
         with torch.random.fork_rng([]):
