@@ -50,6 +50,7 @@ def readers_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HARNESS_DATA", "DIR")
     builders.build(tmp_path / "DIR", "modelnet-hdf5", count=12, points=256)
     builders.build(tmp_path / "DIR", "shapenetpart-hdf5", count=4, points=256)
+    builders.scanobjectnn(tmp_path / "DIR/ScanObjectNN/h5_files", count=8, points=256, classes=2)
     for index, cloud in enumerate(builders.clouds(12, 256)):
         np.save(builders.new(tmp_path / "my-scans" / "ab"[index % 2] / f"{index}.npy"), cloud)
     for name in ("theirs.pth", "pretrain.pth", "strl_dgcnn_encoder_epoch59.ckpt"):

@@ -116,8 +116,8 @@ def modelnet_off(folder, count=2, points=None):
             write_box(folder / name[:-5] / split / f"{name}.off", (1, 2, 30 + int(name[-4:])))
 
 
-def scanobjectnn(folder, count=2, points=32):
-    """Each file's shapes carry one label, which tells the file."""
+def scanobjectnn(folder, count=2, points=32, classes=1):
+    """Each file's first label tells the file."""
     for label, (place, suffix) in enumerate(
         (place, suffix)
         for place in ("main_split", "main_split_nobg", "split1")
@@ -125,7 +125,7 @@ def scanobjectnn(folder, count=2, points=32):
     ):
         for seed, split in enumerate(("training", "test")):
             path = folder / place / f"{split}_objectdataset{suffix}.h5"
-            write_h5(path, data=clouds(count, points, seed * count), label=np.full(count, label))
+            write_h5(path, data=clouds(count, points, seed * count), label=label + np.arange(count) % classes)
 
 
 def shapenetpart_hdf5(folder, count=2, points=32):
