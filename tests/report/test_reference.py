@@ -32,4 +32,5 @@ def test_records_of_format_1_give_their_scores_and_their_ablation(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "runs/format_1", tmp_path / "results")
     stored = [json.loads(path.read_bytes())["outcome"]["scores"] for path in Store(folder).record_paths()]
     assert scores(folder)["mean"].tolist() == [score["value"] for own in stored for score in own] != []
-    assert scores(REFERENCE).query("variant == 'jed_weight=0.0'")["paper_mean"].max() == 83.7
+    ablation = shutil.copytree(Path(__file__).parents[1] / "runs/format_1_ablation", tmp_path / "ablation")
+    assert scores(ablation).query("variant == 'jed_weight=0.0'")["paper_mean"].max() == 83.7
