@@ -38,8 +38,8 @@ def listed_cards() -> list[Card]:
 
 def _install_line(capability: tuple[int, ...], driver: int = 0) -> str:
     """The pip command for this card. CUDA 13 needs a new driver and Turing; CUDA 12.6 ends with Hopper."""
-    recent = driver >= FIRST_DRIVERS["13"] and capability >= TURING
-    build = "cu130" if recent else "cu129" if capability >= BLACKWELL else "cu126"
+    recent = capability >= BLACKWELL or (driver >= FIRST_DRIVERS["13"] and capability >= TURING)
+    build = "cu130" if recent else "cu126"
     version = torch.__version__.partition("+")[0]
     return f"pip install torch=={version}+{build} --index-url https://download.pytorch.org/whl/{build}"
 
@@ -48,7 +48,7 @@ def check_no_card_is_missed() -> None:
     """Raises if there is a card that torch cannot see. Going on would run a small preset on the CPU instead."""
     for card in listed_cards()[:1]:
         cuda, install = torch.version.cuda, _install_line(card.capability, card.driver)
-        if card.driver < FIRST_DRIVERS["12"]:
+        if card.driver < FIRST_DRIVERS["13" if card.capability >= BLACKWELL else "12"]:
             cause = f"Its driver is {card.driver}. Update that to {FIRST_DRIVERS['13']} or later."
         elif not cuda:
             cause = f"This torch is built for the CPU alone. Install another:\n  {install}"

@@ -264,7 +264,7 @@ class Trainer:
         passes = 1 if fixed else PASSES_TO_MEET_ALL_SIZES if on_cuda else 8
         if self.compiles:
             self.compute = Compiled(self.compute, self.engine, fixed, graphs)
-            if self.replay:  # augmentation is hundreds of small kernels, each of which costs as much as a large one
+            if self.replay:  # augmentation is hundreds of small kernels, which the compiler fuses
                 self.prepare = Compiled(self.prepare, self.engine, eager_draws=True)
             times["compile_seconds"] = self.rehearse(1 if graphs else passes)
         if on_cuda:

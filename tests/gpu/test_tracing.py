@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
+from harness.training.compiling import Compiled
 from tests.gpu.steps import (
     TRAINING,
     as_vector,
@@ -60,6 +61,18 @@ def test_one_graph_serves_all_steps_and_seeds_and_equals_eager(graphs, job, prec
     assert take_steps(traced, 3 if traced.objective.fixed_shapes else 30).isfinite().all()
     assert graphs.frame_count == 1
     assert not sums_of_varying_sizes(graphs.graphs[0]), "Inductor cannot split such a size for CUDA"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("job", ["jem-pointnet-pretrain", "jepa-finetune"])
+def test_compiled_augmentation_equals_eager(job):
+    trainer = trainer_for(job)
+    batch = next(trainer.endless_batches())
+    with torch.random.fork_rng([]):
+        expected = trainer.inputs(batch)
+    trainer.prepare = Compiled(trainer.prepare, trainer.engine, eager_draws=True)
+    torch.testing.assert_close(trainer.inputs(batch), expected)
+    assert not trainer.prepare.failed
 
 
 @pytest.mark.slow

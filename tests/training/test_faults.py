@@ -168,7 +168,7 @@ def driver(tmp_path, monkeypatch):
             "13.0",
             r"needs driver 580.*\n.*pip install torch==.*\+cu126 .*/cu126",
         ),
-        ("NVIDIA B200, 10.0, 570.86, Default", "13.0", "/cu129"),
+        ("NVIDIA B200, 10.0, 570.86, Default", "13.0", "driver is 570. Update that to 580"),
         ("NVIDIA H100, 9.0, 580.65, Default", None, "CPU alone.*\n.*/cu130"),
         ("Tesla V100, 7.0, 580.65, Default", None, "/cu126"),
         ("Tesla T4, 7.5, 515.1, Default", "12.6", "Update that"),

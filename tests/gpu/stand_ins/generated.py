@@ -154,6 +154,17 @@ def test_a_test_pass(generator, what, backbone):
     assert [side for side, _ in sources] == ["forward"]
 
 
+@pytest.mark.parametrize("what", ["point-jem", "classification", "segmentation"])
+def test_a_replayed_pass_has_its_augmentation_in_one_graph(generator, what):
+    objective, _, shapes = objective_at_paper_width(what, "transformer", two_blocks=True)
+    sources, batch = generator(H100), Batches(shapes, CPU).take(torch.arange(3))
+    with FakeTensorMode():
+        batch = tree_map(lambda x: x if x is None else torch.empty(x.shape, dtype=x.dtype, device="cuda:0"), batch)
+    with suppress(LaunchedError), torch.no_grad():
+        Compiled(objective.prepare, Engine(torch.device("cuda:0")), eager_draws=True)(batch)
+    assert ["@triton.jit" in source for _, source in sources] == [True]
+
+
 def test_float16_on_an_older_card(generator):
     check(generator, "point-jepa", "transformer", T4)
 
