@@ -19,7 +19,7 @@ MOST_WALKED_POINTS = 2**13  # with more, a cloud and its distances no longer fit
 STREAMED_BLOCK = 2**12
 MOST_SEARCHED_POINTS = 2**18
 MOST_KEYS = 2**25  # pairs of query and point held at once in feature space, at four bytes each
-KEY_TILE, KEY_WARPS, KEY_PRECISION = 64, 2, "ieee"
+KEY_TILE = 64
 ARGMAX_ROWS, ARGMAX_COLUMNS = 16, 64
 
 
@@ -69,18 +69,7 @@ def _feature_keys(queries: Tensor, axes: Tensor, half_norms: Tensor) -> Tensor:
     keys = queries.new_empty(clouds, count, size, dtype=torch.int32)
     tiles = clouds * cdiv(count, KEY_TILE) * cdiv(size, KEY_TILE)
     _launch(
-        kernels.feature_keys,
-        tiles,
-        queries,
-        axes,
-        half_norms,
-        keys,
-        count,
-        size,
-        channels,
-        TILE=KEY_TILE,
-        PRECISION=KEY_PRECISION,
-        num_warps=KEY_WARPS,
+        kernels.feature_keys, tiles, queries, axes, half_norms, keys, count, size, channels, TILE=KEY_TILE, num_warps=2
     )
     return keys
 

@@ -158,7 +158,6 @@ def feature_keys(
     size: tensor,
     channels: tensor,
     TILE: constexpr,
-    PRECISION: constexpr,
 ) -> None:
     """|q − p|² ranks the points p as |p|²/2 − q·p does. The product is IEEE float32, whatever torch allows itself."""
     program, across, down = tl.program_id(0), tl.cdiv(size, TILE), tl.cdiv(count, TILE)
@@ -171,7 +170,7 @@ def feature_keys(
         along, under = some[None, :], some[:, None]
         left = tl.load(queries + (cloud * count + rows) * channels + along, (rows < count) & (along < channels), 0.0)
         right = tl.load(axes + (cloud * channels + under) * size + columns, (under < channels) & (columns < size), 0.0)
-        products = tl.dot(left, right, products, input_precision=PRECISION)
+        products = tl.dot(left, right, products, input_precision="ieee")
     bits = _bits(tl.load(half_norms + cloud * size + columns, columns < size) - products)
     ordered = tl.where(bits < 0, bits ^ NEVER, bits)  # the bits of negative floats run backwards
     tl.store(keys + (cloud * count + rows) * size + columns, ordered, (rows < count) & (columns < size))
