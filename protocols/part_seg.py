@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness.backbones.recipes import Recipe
 from harness.backbones.weights import Weights
-from harness.contracts.finetuning import Finetuning, Reading, test_logits
+from harness.contracts.finetuning import Finetuning, Percent, Reading, test_logits, with_few_labels
 from harness.contracts.protocol import Task, Trial
 from harness.data.batches import Batches
 from harness.data.dataset import UNLABELLED, Dataset
@@ -19,6 +19,11 @@ from harness.training.supervised import Segmentation, Supervised
 from harness.training.tsne import tsne, tsne_seconds
 
 SHAPES_DRAWN = 4
+
+
+class PartSettings(Recipe):
+    percent: Percent = 100
+    """The share of the training shapes whose parts are learnt from. Every category keeps at least one."""
 
 
 def part_table(category_parts: Sequence[Sequence[int]]) -> Tensor:
@@ -57,17 +62,21 @@ class PartSegmentation(Finetuning):
     datasets = ("shapenetpart",)
     per_point = keeps_model = True
 
-    def defaults(self) -> Recipe:
-        return self.setup.recipe("segmentation")
+    def defaults(self) -> PartSettings:
+        return PartSettings(**self.setup.recipe("segmentation").model_dump())
 
-    def tasks(self, settings: Recipe) -> list[Task]:
+    def tasks(self, settings: PartSettings) -> list[Task]:
         if self.dataset.train.parts is None:
             raise UnsupportedError(f"{self.dataset.name} has no per-point labels")
-        if len(self.dataset.train) < 2 or not len(self.dataset.test):
-            sizes = f"{len(self.dataset.train)} training and {len(self.dataset.test)} test shapes"
+        labelled = len(with_few_labels(self.dataset, settings.percent, 0).train)
+        if labelled < 2 or not len(self.dataset.test):
+            sizes = f"{labelled} training and {len(self.dataset.test)} test shapes"
             raise UnsupportedError(f"{self.dataset.name} has {sizes}, and needs at least 2 and 1")
         self.setup.backbone(self.setup.backbone_settings).segmenter(2, 2)  # raises for one that cannot segment
-        return [self.task("", settings, len(self.dataset.train))]
+        return [self.task("", settings, labelled)]
+
+    def problem(self, trial: Trial) -> Dataset:
+        return with_few_labels(self.dataset, trial.task.settings.percent, trial.seed)
 
     def model(self, weights: Weights, recipe: Recipe, problem: Dataset) -> Supervised:
         return Segmentation(weights.build(**recipe.backbone), recipe, *part_table(problem.category_parts).shape)

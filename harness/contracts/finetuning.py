@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from harness.backbones.recipes import Recipe
@@ -25,6 +26,8 @@ from harness.training.loop import Trainer
 from harness.training.resume import resumable
 from harness.training.supervised import Classification, Segmentation, Supervised
 
+Percent = Annotated[float, Field(gt=0, le=100)]
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -36,6 +39,21 @@ class Reading:
     @property
     def headline(self) -> float:
         return float(next(iter(self.metrics.values())))
+
+
+def labelled_subset(labels: np.ndarray, percent: float, seed: int) -> np.ndarray:
+    """One shape of each class, then any others. A seed's subsets are nested, and the same for every method."""
+    shuffled = np.random.default_rng(seed).permutation(len(labels))
+    firsts = np.unique(labels[shuffled], return_index=True)[1]
+    ranked = np.concatenate([shuffled[firsts], np.delete(shuffled, firsts)])
+    return np.sort(ranked[: max(len(firsts), round(percent / 100 * len(labels)))])
+
+
+def with_few_labels(dataset: Dataset, percent: float, seed: int) -> Dataset:
+    assert dataset.train.labels is not None
+    if percent == 100:
+        return dataset
+    return replace(dataset, train=dataset.train[labelled_subset(dataset.train.labels, percent, seed)])
 
 
 def test_logits(model: Supervised, batches: Batches, engine: Engine) -> Iterator[tuple[Tensor, Tensor]]:

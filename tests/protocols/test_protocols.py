@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from harness.backbones.dgcnn import DGCNN, DGCNNSettings
 from harness.backbones.transformer import PointTransformer, TransformerSettings
+from harness.contracts.finetuning import Finetuning, labelled_subset
 from harness.contracts.folds import draw_fold
 from harness.contracts.protocol import Setup, accuracies
 from harness.data.demo import demo_dataset
 from protocols.knn import knn_predictions
-from protocols.label_fraction import labelled_subset
 from tests.data.builders import write_pickle
 
 
@@ -135,6 +135,23 @@ def test_dgcnn_pretrains_its_segmentation_trunk_by_itself(quick, records):
         "value"
     ]
     assert set(mious.index) == {"restricted", "unrestricted"} and mious.between(0, 100).all()
+
+
+def test_parts_are_learnt_from_the_same_few_shapes_by_every_method(quick, tiny, monkeypatch):
+    problems, start = [], Finetuning._start
+
+    def watched(protocol, trial):
+        problems.append((started := start(protocol, trial))[2])
+        return started
+
+    monkeypatch.setattr(Finetuning, "_start", watched)
+    quick(
+        "point-jem,untrained", "part-seg", {"part-seg.epochs": 1, "part-seg.percent": 25}, backbone="pointnet", jobs=1
+    )
+    method, control = problems
+    assert len(method.train) == len(tiny.train) / 4 and len(method.test) == len(tiny.test)
+    assert set(method.train.labels) == set(tiny.train.labels)
+    assert np.array_equal(method.train.parts, control.train.parts)
 
 
 def test_timing_is_projected_until_there_is_a_real_run(quick, records):
