@@ -41,6 +41,7 @@ def test_the_short_checks(name, tmp_path):
     assert len(passed) == 6
 
 
+@pytest.mark.slow
 def test_point_jem_passes_on_the_transformer():
     assert not failures("point-jem", "transformer")
 

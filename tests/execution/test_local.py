@@ -59,6 +59,7 @@ def test_a_worker_that_grows_is_not_replaced():
         assert pool.submit(os.getpid).result() == first
 
 
+@pytest.mark.slow
 def test_a_killed_worker_fails_its_job_alone(start, tmp_path):
     (tmp_path / "crash").touch()
     arguments = [*WITH_PUPPET, "--method", "untrained", "--jobs", 2]
