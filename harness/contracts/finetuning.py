@@ -150,7 +150,7 @@ class Finetuning(Protocol):
         test = Batches(problem.test, trial.engine.device)
         with resumable(trial.resume_file, trial.engine, trainer) as resume:
             chosen = resume.notes.setdefault("chosen", {})  # by setting and selection: metrics, and each shape's result
-            for _ in trainer.epochs(trial.task.setting, resume.reached):
+            for _ in trainer.epochs(trial.task.setting or "fine-tuning", resume.reached):
                 for setting, reading in self.read(model, test, trial).items():
                     curve, metrics = trainer.curves[f"test/{setting}"], reading.metrics
                     # NumPy's scalars could be restored only by unpickling code.
