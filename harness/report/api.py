@@ -52,7 +52,7 @@ def write_report(
 
 def write_files(report: Report, figures: bool) -> list[Path]:
     report.require_content()
-    # Drawing is slow, so the reference figures, which ship ready made, give way to the user's own.
+    # Drawing is slow, so the reference figures give way to the user's own.
     part, place = (report.own, FIGURES) if report.own.groups else (report.reference, f"{FIGURES}/reference")
     if figures:
         from harness.report.figures import draw  # seaborn takes a second to import

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pandas as pd
@@ -22,10 +23,17 @@ def test_every_record_opens_and_holds_no_points_of_a_dataset():
 
 def test_the_rendered_report_is_that_of_the_records():
     """If not, run scripts/add-reference results/reference."""
-    rendered, current = pd.read_csv(REFERENCE / "report/scores.csv"), scores(REFERENCE)
+    rendered, current = pd.read_csv(REFERENCE / "scores.csv"), scores(REFERENCE)
     assert rendered["group"].tolist() == current["group"].tolist()
     for column in ("mean", "std", "paper_mean", "gain", "gain_low"):
         assert rendered[column].tolist() == pytest.approx(current[column].tolist(), nan_ok=True)
+
+
+def test_a_fresh_clone_has_no_file_in_the_way_of_the_report():
+    tracked = subprocess.run(["git", "ls-files"], cwd=REFERENCE, capture_output=True, text=True).stdout.split()
+    if not tracked:
+        pytest.skip("this is not a clone")
+    assert not [name for name in tracked if name.startswith("report/")]
 
 
 def test_records_of_format_1_give_their_scores_and_their_ablation(tmp_path):
