@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from harness.backbones.recipes import Recipe
-from harness.contracts.finetuning import Finetuning, Percent, with_few_labels
+from harness.contracts.finetuning import Finetuning, Percent, labelled_count, with_few_labels
 from harness.contracts.protocol import Task, Trial
 from harness.data.dataset import Dataset
 
@@ -18,7 +18,7 @@ class LabelFraction(Finetuning):
 
     def tasks(self, settings: LabelFractionSettings) -> list[Task]:
         self.setup.require_classes()
-        sizes = {percent: len(with_few_labels(self.dataset, percent, 0).train) for percent in settings.percents}
+        sizes = {percent: labelled_count(self.dataset, percent) for percent in settings.percents}
         return [self.task(f"{each:g}%", settings.replace(percents=(each,)), size) for each, size in sizes.items()]
 
     def problem(self, trial: Trial) -> Dataset:

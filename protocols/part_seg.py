@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness.backbones.recipes import Recipe
 from harness.backbones.weights import Weights
-from harness.contracts.finetuning import Finetuning, Percent, Reading, test_logits, with_few_labels
+from harness.contracts.finetuning import Finetuning, Percent, Reading, labelled_count, test_logits, with_few_labels
 from harness.contracts.protocol import Task, Trial
 from harness.data.batches import Batches
 from harness.data.dataset import UNLABELLED, Dataset
@@ -68,7 +68,7 @@ class PartSegmentation(Finetuning):
     def tasks(self, settings: PartSettings) -> list[Task]:
         if self.dataset.train.parts is None:
             raise UnsupportedError(f"{self.dataset.name} has no per-point labels")
-        labelled = len(with_few_labels(self.dataset, settings.percent, 0).train)
+        labelled = labelled_count(self.dataset, settings.percent)
         if labelled < 2 or not len(self.dataset.test):
             sizes = f"{labelled} training and {len(self.dataset.test)} test shapes"
             raise UnsupportedError(f"{self.dataset.name} has {sizes}, and needs at least 2 and 1")

@@ -49,6 +49,11 @@ def labelled_subset(labels: np.ndarray, percent: float, seed: int) -> np.ndarray
     return np.sort(ranked[: max(len(firsts), round(percent / 100 * len(labels)))])
 
 
+def labelled_count(dataset: Dataset, percent: float) -> int:
+    assert dataset.train.labels is not None
+    return len(labelled_subset(dataset.train.labels, percent, seed=0))
+
+
 def with_few_labels(dataset: Dataset, percent: float, seed: int) -> Dataset:
     assert dataset.train.labels is not None
     if percent == 100:

@@ -37,7 +37,10 @@ def _with_dotted_keys(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_config(options: dict[str, Any]) -> dict[str, Any]:
-    """The options, filled in from the file that `config` names. Those that were given directly win."""
+    """The options, filled in from the file that `config` names. Those that were given directly win.
+
+    A method or protocol of the file that they leave out takes its settings with it.
+    """
     if not (path := Path(options["config"]).expanduser()).is_file():
         raise HarnessError(f"There is no file at {path}.")
     found: dict[str, Any] = {}
@@ -55,8 +58,18 @@ def with_config(options: dict[str, Any]) -> dict[str, Any]:
                 value = items[0] if len(items) == 1 else items
             found[key] = _with_dotted_keys(value) if isinstance(value, dict) else value
     given = {*options.get("settings", ()), *options.get("grid", ())}
+    left_out = {
+        plugin.name
+        for kind in KINDS
+        if kind in options
+        for plugin in set(plugins(kind, found.get(kind))) - set(plugins(kind, options[kind]))
+    }
     for name in ("settings", "grid", "sbatch"):
-        kept = {key: value for key, value in found.get(name, {}).items() if key not in given}
+        kept = {
+            key: value
+            for key, value in found.get(name, {}).items()
+            if key not in given and key.rpartition(".")[0] not in left_out
+        }
         options = options | {name: kept | dict(options.get(name, {}))}
     return found | {name: value for name, value in options.items() if name != "config"}
 

@@ -75,6 +75,16 @@ def test_a_setting_on_the_command_line_ends_the_files_grid_over_it(project):
     assert options["grid"] == {} and options["settings"] == {"epochs": 1, "backbone.width": 4, "lr": 1}
 
 
+def test_a_part_of_a_file_runs_without_the_settings_of_the_rest(project):
+    names = "method = 'point-jem,strl'\nprotocol = 'knn,finetune'\npreset = 'demo'\nseeds = 1\n"
+    settings = "[settings]\npoint-jem.epochs = 2\nstrl.epochs = 3\nfinetune.epochs = 4\n"
+    Path("b.toml").write_text(names + settings)
+    assert with_config({"config": "b.toml", "method": "strl", "protocol": "knn"})["settings"] == {"strl.epochs": 3}
+    Path("b.toml").write_text(names + settings + "point-jam.epochs = 5")
+    with pytest.raises(HarnessError, match=r"'point-jam\.epochs' belongs to nothing"):
+        harness.run("strl", config="b.toml")
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [
