@@ -1,6 +1,7 @@
 """The results that ship in results/reference."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,7 +10,9 @@ import pandas as pd
 import pytest
 
 from harness.exhibits import Clouds
+from harness.report import figures
 from harness.report.api import scores
+from harness.report.loading import load
 from harness.runs.store import Store
 
 REFERENCE = Path(__file__).parents[2] / "results/reference"
@@ -27,6 +30,21 @@ def test_the_rendered_report_is_that_of_the_records():
     assert rendered["group"].tolist() == current["group"].tolist()
     for column in ("mean", "std", "paper_mean", "gain", "gain_low"):
         assert rendered[column].tolist() == pytest.approx(current[column].tolist(), nan_ok=True)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
+def test_each_mean_and_deviation_in_a_table_of_the_manual_is_a_recorded_one(page):
+    last = pd.read_csv(REFERENCE / "scores.csv").query("selection == 'last' and setting != 'unrestricted'")
+    recorded = {f"{row.mean:.1f} ± {row.std:.1f}" for row in last.itertuples()}
+    quoted = re.findall(r"\| ([\d.]+ ± [\d.]+)", (REFERENCE.parents[1] / page).read_text())
+    assert quoted and not set(quoted) - recorded
+
+
+def test_the_leaderboards_figures_have_room_for_every_method_and_control(monkeypatch):
+    monkeypatch.setattr(figures, "KINDS", [figures.scores, figures.timing])
+    records = [each for each in load([REFERENCE]).records if each.job.stage in ("pretraining", "linear-probe")]
+    drawn = list(figures.plot(records))
+    assert len(drawn) >= 2 and not [each.name for each in drawn if "lack of room" in each.caption]
 
 
 def test_a_fresh_clone_has_no_file_in_the_way_of_the_report():

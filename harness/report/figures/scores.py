@@ -28,7 +28,7 @@ from harness.report.variants import GREY
 from harness.report.verdicts import Check, check_all
 from harness.report.words import grouped, joined, unique
 
-MOST_RUNS = 12
+MOST_RUNS = 16  # `--method all` has 13 with its controls
 LABEL_INCHES = 1.5
 LANE_INCHES = 0.135
 PAPER: dict[str, Any] = {"marker": "D", "markersize": 3.2, "markeredgewidth": 0.7, "color": INK, "linestyle": ""}

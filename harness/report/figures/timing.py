@@ -17,7 +17,7 @@ from harness.report.figures.text import metric_label
 from harness.report.figures.tuning import by_share, tested_settings
 from harness.report.words import counted, grouped, joined, unique
 
-MOST_RUNS = 8
+MOST_RUNS = 12
 MOST_PROBE_PANELS = 4
 MOST_TEST_PANELS = 2
 UNITS = {"h": 3600, "min": 60, "s": 1}
