@@ -36,6 +36,12 @@ def _with_dotted_keys(table: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _owners(options: dict[str, Any]) -> set[str]:
+    """The names that a setting's key may start with."""
+    chosen = plugins("method", options.get("method")) + plugins("protocol", options.get("protocol"))
+    return {plugin.name for plugin in chosen}
+
+
 def with_config(options: dict[str, Any]) -> dict[str, Any]:
     """The options, filled in from the file that `config` names. Those that were given directly win.
 
@@ -58,12 +64,7 @@ def with_config(options: dict[str, Any]) -> dict[str, Any]:
                 value = items[0] if len(items) == 1 else items
             found[key] = _with_dotted_keys(value) if isinstance(value, dict) else value
     given = {*options.get("settings", ()), *options.get("grid", ())}
-    left_out = {
-        plugin.name
-        for kind in KINDS
-        if kind in options
-        for plugin in set(plugins(kind, found.get(kind))) - set(plugins(kind, options[kind]))
-    }
+    left_out = _owners(found) - _owners(found | options)
     for name in ("settings", "grid", "sbatch"):
         kept = {
             key: value
