@@ -11,7 +11,7 @@ from harness.data.catalog import BENCHMARKS, data_folder
 from harness.errors import HarnessError, unknown
 from harness.execution.datasets import is_demo
 from harness.execution.plan import Plan
-from harness.execution.request import Request, listed, plugins
+from harness.execution.request import Request, listed, methods_and_protocols, plugins
 from harness.plugins.discovery import KINDS
 from harness.plugins.loading import BUILT_IN
 from harness.plugins.published import reading
@@ -37,9 +37,8 @@ def _with_dotted_keys(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _owners(options: dict[str, Any]) -> set[str]:
-    """The names that a setting's key may start with."""
-    chosen = plugins("method", options.get("method")) + plugins("protocol", options.get("protocol"))
-    return {plugin.name for plugin in chosen}
+    methods, protocols = methods_and_protocols(options.get("method"), options.get("protocol"))
+    return {plugin.name for plugin in methods + protocols}
 
 
 def with_config(options: dict[str, Any]) -> dict[str, Any]:

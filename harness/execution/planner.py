@@ -21,7 +21,7 @@ from harness.execution.overrides import Overrides
 from harness.execution.pairings import Pairing, pair
 from harness.execution.placement import place, sharing_cores
 from harness.execution.plan import Plan
-from harness.execution.request import Request, Source, as_words, listed, plugins
+from harness.execution.request import Request, Source, as_words, listed, methods_and_protocols
 from harness.execution.running import timing_machine, versions
 from harness.execution.starts import Starts, as_differences
 from harness.execution.sweeps import Point, expand
@@ -33,7 +33,6 @@ from harness.runs.store import Store
 from harness.settings import Preset, named_preset
 from harness.training.method import Method
 
-DEFAULT_PROTOCOL = "linear-probe"
 MOST_JOBS = 100_000
 UNCHECKED = Difference("unchecked", text="imported weights may have been pretrained on scored shapes")
 METHOD_RECIPE = Difference("recipe", "method", "its paper's own fine-tuning recipe")
@@ -46,8 +45,7 @@ class _Planner:
     def __init__(self, point: Point, plan: Plan, blank: Job) -> None:
         self.point, self.request, self.plan = point, point.request, plan
         self.blank = blank.replace(sweeps=list(point.rows)).with_inputs(own_recipe=self.request.recipe == "method")
-        methods = plugins("method", self.request.method)
-        protocols = plugins("protocol", self.request.protocol or DEFAULT_PROTOCOL)
+        methods, protocols = methods_and_protocols(self.request.method, self.request.protocol)
         self.overrides = Overrides(self.request.settings, [plugin.name for plugin in methods + protocols])
         self.starts = Starts(plan, self.request, self.overrides)
         self.protocols: dict[Plugin, type[Protocol]] = {}

@@ -12,6 +12,7 @@ from harness.errors import HarnessError, unknown
 from harness.plugins.discovery import Kind, Plugin, discover, find
 from harness.settings import assignments, spelt
 
+DEFAULT_PROTOCOL = "linear-probe"
 MOST_SEEDS = 1_000
 Names = str | Sequence[str]
 Source = Any  # a dataset's name, a folder, or a `Dataset`
@@ -52,10 +53,15 @@ def plugins(kind: Kind, names: Names | None) -> list[Plugin]:
     return list(dict.fromkeys(found))
 
 
+def methods_and_protocols(method: Names | None, protocol: Names | None) -> tuple[list[Plugin], list[Plugin]]:
+    """The plug-ins that a request runs. Their names are those that a setting's key may start with."""
+    return plugins("method", method), plugins("protocol", protocol or DEFAULT_PROTOCOL)
+
+
 @dataclass
 class Request:
     method: Names | None = option(list, "A name, a comma list or all.", metavar="NAMES")
-    protocol: Names | None = option(list, "A name, a comma list or all. Default: linear-probe.", metavar="NAMES")
+    protocol: Names | None = option(list, f"A name, a comma list or all. Default: {DEFAULT_PROTOCOL}.", metavar="NAMES")
     backbone: Names | None = option(list, "A name, a comma list or all. Default: the method's own.", metavar="NAMES")
     config: Path | None = option(Path, "A TOML file of options. Those on the command line win.", metavar="FILE")
     checkpoint: Path | None = option(Path, "Weights to score, ours or another repository's.", metavar="FILE")

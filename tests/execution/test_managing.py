@@ -82,6 +82,8 @@ def test_a_part_of_a_file_runs_without_the_settings_of_the_rest(project):
     assert with_config({"config": "b.toml", "method": "strl", "protocol": "knn"})["settings"] == {"strl.epochs": 3}
     Path("strl.py").write_text(METHOD)
     assert "strl.epochs" in with_config({"config": "b.toml", "method": "strl.py"})["settings"]
+    Path("b.toml").write_text("method = 'strl'\nsettings.linear-probe.points = 64")
+    assert with_config({"config": "b.toml", "protocol": "knn"})["settings"] == {}
     Path("b.toml").write_text(names + settings + "point-jam.epochs = 5")
     with pytest.raises(HarnessError, match=r"'point-jam\.epochs' belongs to nothing"):
         harness.run("strl", config="b.toml")

@@ -164,6 +164,15 @@ def test_time_keeps_hardware_apart_and_held_out_from_test_accuracy(plots):
     assert (ax.get_xlabel(), list(line(ax, "mine").get_xdata())) == ("pretraining time (h)", [2, 4])
 
 
+def test_runs_without_a_time_take_no_room_from_those_with_one(plots):
+    untimed = [having(pretraining(method=f"a{index}"), timed_on="") for index in range(20)]
+    [drawn] = plots(
+        [*untimed, pretraining(method="m"), pretraining(method="m", overrides={"lr": 1})], "timing"
+    ).values()
+    assert legend(drawn.figure) == ["m", "m, lr=1"]
+    assert "alone: 20 pretraining runs" in drawn.caption and "lack of room" not in drawn.caption
+
+
 def test_pretraining_has_a_panel_for_each_reading_and_term(plots):
     terms = {"spread $": [0.1, 0.2, 0.3, 0.4]}
     runs = [
@@ -198,10 +207,16 @@ def test_a_run_in_steps_is_not_drawn_against_epochs(plots, steps, label, places)
 
 def test_among_many_runs_the_one_under_the_controls_recipe_stands_against_it(plots):
     thawed = {"settings": {"protocol": {"frozen": 0}}}
-    runs = [tuned([1.0, 2.0], method=name, settings={"protocol": {"frozen": 0.75}}) for name in "abcde"]
-    runs += [tuned([1.0, 9.0], method=name, overrides={"finetune.frozen": 0}, **thawed) for name in "abcde"]
+    runs = [tuned([1.0, 2.0], method=name, settings={"protocol": {"frozen": 0.75}}) for name in "abcdefgh"]
+    runs += [tuned([1.0, 9.0], method=name, overrides={"finetune.frozen": 0}, **thawed) for name in "abcdefgh"]
     [drawn] = plots([*runs, tuned([1.0, 5.0], method="untrained", **thawed)], "tuning").values()
-    assert [each.get_ydata()[-1] for each in drawn.figure.axes[0].lines] == [9] * 5 + [5]
+    assert [each.get_ydata()[-1] for each in drawn.figure.axes[0].lines] == [9] * 8 + [5]
+
+
+def test_every_built_in_method_and_one_more_leave_room_for_training_from_scratch(plots):
+    runs = [tuned([1.0, 9.0], method=name) for name in "abcdefghi"]
+    [drawn] = plots([*runs, tuned([1.0, 5.0], method="untrained")], "tuning").values()
+    assert legend(drawn.figure) == [*"abcdefghi", "untrained"]
 
 
 def test_any_protocol_with_percent_settings_gets_a_line_of_its_last_epochs(plots):

@@ -13,7 +13,6 @@ from harness.report.figures.canvas import MOST_PANELS, add_run_legend, band, col
 from harness.report.figures.study import Chosen, Painting, Sample, Sketch, Study, choose
 from harness.report.words import grouped
 
-MOST_RUNS = 8
 LOG_SCALE_RATIO = 5
 MONITOR = "monitor/"
 CHECKS, PROBE = f"{MONITOR}epoch", f"{MONITOR}probe_accuracy"
@@ -39,7 +38,7 @@ def _terms(study: Study, group: Group) -> list[str]:
 
 def sketches(study: Study) -> Iterator[Sketch]:
     for data, groups in grouped(study.pretrainings, lambda each: each.job.pretrain_data, ordered=True).items():
-        chosen = choose(groups, MOST_RUNS)
+        chosen = choose(groups)
         if any(_terms(study, each) for each in chosen.labels):
             yield Sketch(("pretraining", data), f"Pretraining on {data}", None, partial(_paint, study, chosen))
 

@@ -28,7 +28,6 @@ from harness.report.variants import GREY
 from harness.report.verdicts import Check, check_all
 from harness.report.words import grouped, joined, unique
 
-MOST_RUNS = 16  # `--method all` has 13 with its controls
 LABEL_INCHES = 1.5
 LANE_INCHES = 0.135
 PAPER: dict[str, Any] = {"marker": "D", "markersize": 3.2, "markeredgewidth": 0.7, "color": INK, "linestyle": ""}
@@ -42,7 +41,7 @@ def sketches(study: Study) -> Iterator[Sketch]:
 
 
 def _paint(study: Study, candidates: Sequence[Group]) -> Painting:
-    chosen = choose(filter(headline, candidates), MOST_RUNS)
+    chosen = choose(filter(headline, candidates))
     scores, checks = list(aggregates_of(chosen.labels)), check_all(chosen.labels)
     # The headline metric, and any other total that a paper reports.
     firsts = {each.metric for each in map(headline, chosen.labels) if each}

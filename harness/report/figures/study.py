@@ -18,6 +18,7 @@ from harness.runs.job import digest
 from harness.runs.records import Outcome
 
 MOST_JOBS_READ = 30  # of one group
+MOST_RUNS = 16  # `--method all` has 13 with its controls
 
 Painting = tuple[Figure, list[str]]  # with the sentences of its caption
 
@@ -109,7 +110,7 @@ class Chosen:
         return Chosen({each: label for each, label in self.labels.items() if each in kept}, self.left_out)
 
 
-def choose(candidates: Iterable[Group], most_runs: int, name_backbones: bool = True) -> Chosen:
+def choose(candidates: Iterable[Group], most_runs: int = MOST_RUNS, name_backbones: bool = True) -> Chosen:
     """The runs that a figure shows, with their labels.
 
     All are shown if they are few, and otherwise the plainest of each method, so never an arbitrary part of a sweep.

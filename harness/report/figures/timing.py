@@ -17,7 +17,6 @@ from harness.report.figures.text import metric_label
 from harness.report.figures.tuning import by_share, tested_settings
 from harness.report.words import counted, grouped, joined, unique
 
-MOST_RUNS = 12
 MOST_PROBE_PANELS = 4
 MOST_TEST_PANELS = 2
 UNITS = {"h": 3600, "min": 60, "s": 1}
@@ -28,18 +27,14 @@ Tests = dict[tuple[str, Column], dict[Group, Aggregate]]  # by protocol and colu
 def sketches(study: Study) -> Iterator[Sketch]:
     for hardware in sorted({record.hardware for each in study.pretrainings for record in each.finished}):
         here = {each: [r for r in each.finished if r.hardware == hardware] for each in study.pretrainings}
-        chosen = choose((each for each in here if here[each]), MOST_RUNS)
         # A run that moved to other hardware, or shared its own, has no `timed_on`.
-        timed = {
-            group: label
-            for each, label in chosen.labels.items()
-            if (records := [record for record in here[each] if record.timed_on])
-            and study.curve(group := replace(each, records=records), "seconds").n
-        }
-        tests = _tests(study, timed)
-        if tests or any(health_curve(study, each, PROBE) for each in timed):
-            untimed = sum(len(here[each]) for each in chosen.labels) - sum(len(each.records) for each in timed)
-            paint = partial(_paint, study, Chosen(timed, chosen.left_out), tests, hardware, untimed)
+        alone = (replace(each, records=own) for each in here if (own := [r for r in here[each] if r.timed_on]))
+        timed = [each for each in alone if study.curve(each, "seconds").n]
+        chosen = choose(timed)
+        tests = _tests(study, chosen.labels)
+        if tests or any(health_curve(study, each, PROBE) for each in chosen.labels):
+            untimed = sum(map(len, here.values())) - sum(len(each.records) for each in timed)
+            paint = partial(_paint, study, chosen, tests, hardware, untimed)
             yield Sketch(("time", hardware), f"Accuracy against pretraining time: {hardware}", None, paint)
 
 
@@ -65,7 +60,7 @@ def _paint(study: Study, chosen: Chosen, tests: Tests, hardware: str, untimed: i
         task: unique(filter(None, (control_of(each, candidates) for each in own.values())))
         for task, own in tests.items()
     }
-    labels = chosen.labels | choose((each.group for own in controls.values() for each in own), MOST_RUNS).labels
+    labels = chosen.labels | choose(each.group for own in controls.values() for each in own).labels
     look = looks(labels, study.colours)
     elapsed = {each: study.curve(each, "seconds").mean.cumsum() for each in chosen.labels}
     longest = max(seconds[-1] for seconds in elapsed.values())

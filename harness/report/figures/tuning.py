@@ -15,7 +15,6 @@ from harness.report.figures.text import metric_label
 from harness.report.words import grouped, joined
 from harness.words import name_a_few
 
-MOST_RUNS = 8
 TEST = "test/"
 
 
@@ -34,13 +33,13 @@ def tested_settings(study: Study, group: Group) -> list[str]:
 
 def sketches(study: Study) -> Iterator[Sketch]:
     for protocol, groups in study.protocols.items():
-        chosen = choose((each for each in groups if not by_share(each)), MOST_RUNS, name_backbones=False)
+        chosen = choose((each for each in groups if not by_share(each)), name_backbones=False)
         if any(tested_settings(study, each) for each in chosen.labels):
             against = len({each.job.control for each in chosen.labels}) == 2
             title = "Fine-tuning against training from scratch" if against else "Training on the task"
             yield Sketch(("tuning", protocol), f"{title}: {protocol}", protocol, partial(_epochs, study, chosen))
         if len({share for each in groups for share in by_share(each)}) > 1:
-            chosen = choose(filter(by_share, groups), MOST_RUNS, name_backbones=False)
+            chosen = choose(filter(by_share, groups), name_backbones=False)
             title = f"Scores against the share of labels: {protocol}"
             yield Sketch(("fractions", protocol), title, protocol, partial(_shares, study, chosen))
 
