@@ -21,7 +21,8 @@ def failures(name, backbone=None):
     return table[~table["passed"]].to_dict("records")
 
 
-CHECKED_IN_PART = ["asym-dsd", "pcp-mae", "point-gpt", "strl"]  # in the quick tests, to keep them quick
+# In the quick tests, to keep them quick.
+CHECKED_IN_PART = ["asym-dsd", "pcp-mae", "point-gpt", "point-jem", "point-mae", "point2vec", "strl"]
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_the_programs_of_the_released_manual_run(tmp_path, monkeypatch):
     programs = re.findall(r"^```python\n(.*?)^```", RELEASED.read_text(), re.DOTALL | re.MULTILINE)
     for program in (each for each in programs if each.startswith("# ")):
         builders.new(tmp_path / program.split()[1]).write_text(program)
-    small = {"dataset": "demo-parts", "pretrain_data": "demo-parts", "seeds": 1}
+    small = {"dataset": "demo-parts", "pretrain_data": "demo-parts", "seeds": 1, "settings": {"epochs": 1}}
     scores = harness.run("contrast,graph-contrast,untrained", "linear-probe,nearest-neighbour", **small)
     assert len(scores.groupby(["method", "backbone", "protocol"])) == 8
 

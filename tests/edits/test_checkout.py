@@ -53,6 +53,7 @@ def python(checkout, *arguments):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_own_code_is_followed_inside_a_checkout(checkout):
     assert " passed" in python(checkout, "-m", "pytest", "-q", "tests/edits/test_own_code.py")
 

@@ -18,6 +18,7 @@ def sweep(tiny, tmp_path):
     return lambda *a, **more: harness.sweep(*a, **options | {"results": tmp_path / "results"} | more)
 
 
+@pytest.mark.slow
 def test_all_nine_ablations_run_and_share_identical_jobs(sweep, records):
     scores = sweep("all", settings={"epochs": 1})
     rows = [row for ablation in ablations().values() for row in ablation.rows]

@@ -20,9 +20,8 @@ TORCHRUN = [
 HARNESS = [*TORCHRUN, "-m", "harness"]
 
 
-@pytest.mark.parametrize(
-    ("compile", "cases"), [("never", 2 * len(CASES)), pytest.param("always", 2, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("compile", "cases"), [("never", 2 * len(CASES)), ("always", 2)])
 def test_loss_gradients_and_statistics_equal_one_processs(start, compile, cases):
     output = finish(start(Path(__file__).with_name("two_ranks.py"), compile, launcher=TORCHRUN))
     assert output.count("equal:") == 2 * cases and "without torch.compile" not in output

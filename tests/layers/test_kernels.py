@@ -26,6 +26,7 @@ MODULES = {
 def test_a_kernel_follows_edits_to_the_other_files_that_it_is_built_from(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr("numba.config.CACHE_DIR", "")  # beside the files, wherever the user keeps theirs
     for name in ("between", "outermost"):
         (tmp_path / f"{name}.py").write_text(MODULES[name])
 
