@@ -33,11 +33,16 @@ def test_the_rendered_report_is_that_of_the_records():
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
-def test_each_mean_and_deviation_in_a_table_of_the_manual_is_a_recorded_one(page):
+def test_each_mean_and_deviation_in_a_table_of_the_manual_is_one_of_that_methods(page):
     last = pd.read_csv(REFERENCE / "scores.csv").query("selection == 'last' and setting != 'unrestricted'")
-    recorded = {f"{row.mean:.1f} ± {row.std:.1f}" for row in last.itertuples()}
-    quoted = re.findall(r"\| ([\d.]+ ± [\d.]+)", (REFERENCE.parents[1] / page).read_text())
-    assert quoted and not set(quoted) - recorded
+
+    def method(name):
+        return "untrained" if "control" in name else re.sub(r"\W", "", name).lower()
+
+    recorded = {(method(row.method), f"{row.mean:.1f} ± {row.std:.1f}") for row in last.itertuples()}
+    rows = re.findall(r"^\|(.+?)(\|.*)", (REFERENCE.parents[1] / page).read_text(), re.MULTILINE)
+    quoted = {(method(name), cell) for name, cells in rows for cell in re.findall(r"\| ([\d.]+ ± [\d.]+)", cells)}
+    assert quoted and not quoted - recorded
 
 
 def test_the_leaderboards_figures_have_room_for_every_method_and_control(monkeypatch):
