@@ -42,6 +42,16 @@ def test_a_row_has_its_display_name_size_hours_and_published_figure(tmp_path):
     assert "timed on H100" in text
 
 
+def test_the_time_is_of_one_machine_and_of_runs_that_had_it_alone(tmp_path):
+    runs = []
+    for seed, (hours, machine) in enumerate([(50, ""), (50, ""), (50, ""), (90, "CPU"), (2, "H100"), (4, "H100")]):
+        pretraining = record({}, protocol=None, pretrain_seed=seed)
+        pretraining.details, pretraining.timed_on = {"pretrain_seconds": 3600 * hours}, machine
+        runs += [pretraining, record(parent=pretraining.job.id, pretrain_seed=seed)]
+    rows, text = summary(save(tmp_path, runs))
+    assert rows[2][-1] == "3.0 h" and re.findall(r"timed on (\w+)", text) == ["H100"]
+
+
 def test_a_protocol_with_only_a_best_reading_keeps_its_column(tmp_path):
     rows, _ = summary(
         save(tmp_path, [record(80, method="a"), record({("s", "accuracy", "best"): 70}, method="a", protocol="z")])

@@ -56,10 +56,12 @@ def _size_cell(group: Group, detail: str) -> Cell:
     records = [record for record in group.origins if detail in record.details]
     if not records or (detail == TIME and group.job.control):
         return Cell()
+    if detail == TIME:  # times from different machines have no meaningful mean
+        places = grouped(records, lambda each: each.timed_on or f"{each.hardware}, which it shared or was moved to")
+        place = max(places, key=lambda name: (bool(places[name][0].timed_on), len(places[name])))
+        value = fmean(float(record.details[TIME]) for record in places[place])
+        return Cell(amount("s", value), notes=(f"timed on {place}",), order=value)
     value = fmean(float(record.details[detail]) for record in records)
-    if detail == TIME:
-        places = (each.timed_on or f"{each.hardware}, which it shared or was moved to" for each in records)
-        return Cell(amount("s", value), notes=tuple(f"timed on {place}" for place in unique(places)), order=value)
     size, prefix = next((pair for pair in ((1e9, "G"), (1e6, "M")) if value >= pair[0]), (1e3, "k"))
     return Cell(f"{number(value / size)} {prefix}", order=value)
 
