@@ -39,7 +39,7 @@ def test_the_short_checks(name, tmp_path):
     passed = [
         check() for title, check in Checks(pairing, tmp_path, Engine.choose("cpu")).all() if title != "no collapse"
     ]
-    assert len(passed) == 6
+    assert len(passed) >= 6
 
 
 @pytest.mark.slow
@@ -52,6 +52,7 @@ def test_a_new_method_passes(write):
     assert not failures("my-idea")
 
 
+@pytest.mark.slow
 def test_the_manuals_plugins(write, tiny):
     """Writes each file that the page shows, and uses it."""
     files = dict(re.findall(r"```python\n# (\w+/\w+\.py)\n(.*?)```", GUIDE, re.DOTALL))

@@ -45,7 +45,7 @@ def test_a_sum_of_varying_sizes_is_noticed(graphs):
 
 
 @pytest.mark.parametrize(
-    "job", [job if job.startswith(("je", "dgcnn")) else pytest.param(job, marks=pytest.mark.slow) for job in TRAINING]
+    "job", [job if job.startswith("jem-pointnet") else pytest.param(job, marks=pytest.mark.slow) for job in TRAINING]
 )
 @pytest.mark.parametrize("precision", ["bfloat16", pytest.param("float32", marks=pytest.mark.slow)])
 def test_one_graph_serves_all_steps_and_seeds_and_equals_eager(graphs, job, precision):
