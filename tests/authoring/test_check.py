@@ -39,7 +39,7 @@ def test_the_short_checks(name, tmp_path):
     passed = [
         check() for title, check in Checks(pairing, tmp_path, Engine.choose("cpu")).all() if title != "no collapse"
     ]
-    assert len(passed) >= 6
+    assert len(passed) == (7 if name == "point-jem" else 6)
 
 
 @pytest.mark.slow
