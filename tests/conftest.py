@@ -1,5 +1,7 @@
 import os
+from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -33,6 +35,18 @@ def isolated_user_folders(monkeypatch, tmp_path_factory):
     home = tmp_path_factory.mktemp("user")
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
     monkeypatch.setenv("HARNESS_CACHE", str(home / "cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shortcuts():
+    """Spares the tests the generation of the same demo shapes, and syncs, which also make files slow to delete."""
+    from harness.data.demo import demo_dataset
+
+    generated = cache(demo_dataset)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("harness.execution.datasets.demo_dataset", lambda name: deepcopy(generated(name)))
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
 
 
 @pytest.fixture(params=["kernels", "dense"])

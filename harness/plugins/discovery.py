@@ -10,6 +10,7 @@ import traceback
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
@@ -111,10 +112,15 @@ class Plugin:
         return found[0]
 
 
+@lru_cache(256)
+def _all_nodes(content: bytes) -> list[ast.AST]:
+    return list(ast.walk(ast.parse(content)))
+
+
 def _is_plugin(path: Path, kind: Kind, seen: tuple[Path, ...] = ()) -> bool:
     """Whether a file extends a plug-in's base class. A folder may also hold helpers and scripts, which must not run."""
     try:
-        nodes = list(ast.walk(ast.parse(path.read_bytes())))
+        nodes = _all_nodes(path.read_bytes())
     except SyntaxError:
         return True  # so that using it shows the error
     except OSError:
@@ -138,7 +144,7 @@ def _is_plugin(path: Path, kind: Kind, seen: tuple[Path, ...] = ()) -> bool:
         return uses_harness
 
     bases = [ast.unparse(base) for node in nodes if isinstance(node, ast.ClassDef) for base in node.bases]
-    calls = [ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)]
+    calls = (ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call))
     return any(map(is_base, bases)) or any(call.endswith("as_backbone") for call in calls)
 
 

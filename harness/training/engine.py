@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import platform
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -216,9 +217,18 @@ class Engine:
         if self.device.type == "cuda":
             return torch.cuda.get_device_name(self.device)
         description = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
-        model = description.partition("model name")[2].partition("\n")[0].strip(" \t:") or platform.machine()
-        threads = self.threads or torch.get_num_threads()
+        model, threads = processor_name(description), self.threads or torch.get_num_threads()
         return f"{model}, MPS" if self.device.type == "mps" else f"{model}, {threads} thread{'s' * (threads > 1)}"
+
+
+def processor_name(description: str) -> str:
+    """The processor in the text of /proc/cpuinfo."""
+    facts = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", description, re.MULTILINE))
+    name = facts.get("model name", platform.machine())
+    # Virtual machines give several generations one name, such as "AMD EPYC", and their times must not be pooled.
+    if "cpu family" in facts and not re.search(r"\d{3}", name):
+        return f"{name} (family {facts['cpu family']}, model {facts['model']})"
+    return name
 
 
 def kilobytes(path: str, field: str) -> int:

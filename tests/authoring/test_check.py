@@ -21,25 +21,19 @@ def failures(name, backbone=None):
     return table[~table["passed"]].to_dict("records")
 
 
-# In the quick tests, to keep them quick.
-CHECKED_IN_PART = ["asym-dsd", "pcp-mae", "point-gpt", "point-jem", "point-mae", "point2vec", "strl"]
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in CHECKED_IN_PART)) for name in discover("method")]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", discover("method"))
 def test_every_discovered_method_passes(name):
     assert not failures(name)
 
 
-@pytest.mark.parametrize("name", CHECKED_IN_PART)
+@pytest.mark.parametrize("name", sorted(discover("method").keys() - {"untrained"}))
 def test_the_short_checks(name, tmp_path):
     plugin = find("method", name)
     pairing = Pairing(plugin, find("backbone", plugin.load(Method).default_backbone).load(Backbone), None)
-    passed = [
-        check() for title, check in Checks(pairing, tmp_path, Engine.choose("cpu")).all() if title != "no collapse"
-    ]
-    assert len(passed) == (7 if name == "point-jem" else 6)
+    checks = Checks(pairing, tmp_path, Engine.choose("cpu")).all()
+    passed = {title for title, check in checks if title != "no collapse" and check()}
+    assert passed >= {"settings", "finite loss", "gradients", "same seed", "save and load", "resume"}
 
 
 @pytest.mark.slow

@@ -34,6 +34,7 @@ def test_the_plan_says_when_bfloat16_is_emulated(monkeypatch, native, precision)
     assert ("emulates" in line) == (precision == "bfloat16" and not native)
 
 
+@pytest.mark.slow
 def test_a_killed_run_goes_on_to_the_serial_results(start, tmp_path, brief_serially):
     process = start(*BRIEF, launcher=("-c", EAGER_TO_SAVE))
     wait_until(lambda: list(tmp_path.glob("results/records/*.json")) and list(tmp_path.glob("results/resume/*.pt")))
@@ -43,6 +44,7 @@ def test_a_killed_run_goes_on_to_the_serial_results(start, tmp_path, brief_seria
     assert computed(tmp_path) == brief_serially and not leftovers(tmp_path)
 
 
+@pytest.mark.slow
 def test_two_commands_on_one_folder_share_the_jobs(start, tmp_path):
     (tmp_path / "slow").touch()
     for process in [start(*WITH_PUPPET, "--pretrain-seeds", 3) for _ in range(2)]:
@@ -212,7 +214,8 @@ def test_a_job_that_runs_out_of_shared_memory_is_tried_once_alone():
     assert ended == {"a": None, "b": "Out of memory.", "c": None} and plan.pending == {"a": "A", "b": "B"}
 
 
-@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("jobs", [1, 2])
 def test_a_process_that_has_lost_its_device_is_replaced(start, tmp_path, jobs):
     with (tmp_path / "methods/puppet.py").open("a") as source:
         source.write(LOSES_ITS_DEVICE)

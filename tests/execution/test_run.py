@@ -159,7 +159,9 @@ def test_a_dry_run_estimates_every_job_and_stores_nothing(quick, tmp_path):
     assert not (tmp_path / "results").exists()
 
 
-@pytest.mark.parametrize("job", BENCH_JOBS)
+@pytest.mark.parametrize(
+    "job", [pytest.param(job, marks=[pytest.mark.slow] * (not job.startswith(("je", "dgcnn")))) for job in BENCH_JOBS]
+)
 def test_every_benchmark_job_runs(job):
     result = harness.bench(job, batch=2, steps=1, device="cpu", settings={"backbone.points": 128})
     assert result["clouds_per_second"] > 0 and result["peak_memory_mb"] > 0

@@ -154,6 +154,7 @@ def test_sigterm_saves_the_step_that_it_meets(start, tmp_path, puppet_serially):
     assert [step for _, step, _ in steps_taken(tmp_path)] == list(range(8)) and computed(tmp_path) == puppet_serially
 
 
+@pytest.mark.slow
 def test_a_dead_processs_lock_holds_no_one_up(start, tmp_path, puppet_serially):
     (tmp_path / "slow").touch()
     first = start(*WITH_PUPPET)

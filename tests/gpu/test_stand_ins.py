@@ -22,6 +22,7 @@ def passes(tmp_path_factory):
 
     def run(file, selection):
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", FOLDER / file, "-k", selection]
+        command += ["--basetemp", tmp_path_factory.mktemp("inner")]  # or it would clear away earlier runs' folders
         result = subprocess.run(command, env=os.environ | {"LD_PRELOAD": str(library)}, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
 

@@ -44,8 +44,11 @@ def test_a_sum_of_varying_sizes_is_noticed(graphs):
     assert sums_of_varying_sizes(graphs.graphs[0])
 
 
+ONE_FOR_EACH_BACKBONE = ("jem-pointnet-pretrain", "jepa-finetune", "dgcnn-finetune")
+
+
 @pytest.mark.parametrize(
-    "job", [job if job.startswith("jem-pointnet") else pytest.param(job, marks=pytest.mark.slow) for job in TRAINING]
+    "job", [job if job in ONE_FOR_EACH_BACKBONE else pytest.param(job, marks=pytest.mark.slow) for job in TRAINING]
 )
 @pytest.mark.parametrize("precision", ["bfloat16", pytest.param("float32", marks=pytest.mark.slow)])
 def test_one_graph_serves_all_steps_and_seeds_and_equals_eager(graphs, job, precision):

@@ -3,7 +3,7 @@
 import json
 import re
 import zlib
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +103,7 @@ class Case:
             self.check("train_logits", model.logits(self["points"]))
 
 
+@lru_cache(512)  # several tests in a row build the same full-size model
 def normal_draws(key, shape):
     return np.random.RandomState(zlib.crc32(key.encode())).standard_normal(shape)
 

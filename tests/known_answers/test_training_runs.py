@@ -150,7 +150,7 @@ def check_final_weights(run, initial):
     run.check("final_change_dot", torch.stack(dots))
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * ("full" in name)) for name in RUNS])
 def test_our_loop_follows_the_authors_step_for_step(name, monkeypatch):
     monkeypatch.setattr("harness.settings.LEAST_RATE_CHANGES", 1)  # they change the rate once an epoch in any run
     run = Run(name)
