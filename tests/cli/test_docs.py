@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -129,7 +128,11 @@ def test_the_programs_of_the_released_manual_run(tmp_path, monkeypatch):
     scores = harness.run("contrast,graph-contrast,untrained", "linear-probe,nearest-neighbour", **small)
     assert len(scores.groupby(["method", "backbone", "protocol"])) == 8
 
-    monkeypatch.setattr(harness, "run", partial(harness.run, dataset="demo-parts", seeds=1), raising=False)
+    def on_few_shapes(*names, run=harness.run, **options):
+        pretraining = {} if "checkpoint" in options else {"pretrain_data": "demo-parts"}
+        return run(*names, dataset="demo-parts", seeds=1, **pretraining, **options)
+
+    monkeypatch.setattr(harness, "run", on_few_shapes, raising=False)
     shutil.copytree("my-scans", "scans")
     points, labels = builders.clouds(8, 64), np.arange(8) % 2
     graphs = [Data(pos=torch.as_tensor(cloud), y=torch.tensor([y])) for cloud, y in zip(points, labels, strict=True)]

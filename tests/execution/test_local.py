@@ -22,9 +22,13 @@ from tests.execution.processes import BRIEF, WITH_PUPPET, computed, finish, left
 from tests.execution.test_survival import EAGER_TO_SAVE
 
 
-def test_parallel_jobs_give_the_serial_results(start, tmp_path, brief_serially):
-    finish(start(*BRIEF, "--jobs", 2))
-    assert computed(tmp_path) == brief_serially and not leftovers(tmp_path)
+@pytest.mark.parametrize(
+    ("arguments", "serially"),
+    [(WITH_PUPPET, "puppet_serially"), pytest.param(BRIEF, "brief_serially", marks=pytest.mark.slow)],
+)
+def test_parallel_jobs_give_the_serial_results(start, tmp_path, request, arguments, serially):
+    finish(start(*arguments, "--jobs", 2))
+    assert computed(tmp_path) == request.getfixturevalue(serially) and not leftovers(tmp_path)
 
 
 @pytest.mark.parametrize(("native", "precision"), [(False, "bfloat16"), (True, "bfloat16"), (False, "float32")])

@@ -42,7 +42,7 @@ class Case:
             elif key in self.description["zero_keys"]:
                 state[key] = torch.zeros(shape, dtype=torch.float32 if key.endswith("initted") else torch.long)
             else:
-                state[key] = torch.from_numpy(_generated(self.seed_key(key), shape).astype(np.float32))
+                state[key] = torch.from_numpy(_generated(self.seed_key(key), tuple(shape)).astype(np.float32))
         return state
 
     @cached_property
