@@ -33,7 +33,8 @@ def test_the_short_checks(name, tmp_path):
     pairing = Pairing(plugin, find("backbone", plugin.load(Method).default_backbone).load(Backbone), None)
     checks = Checks(pairing, tmp_path, Engine.choose("cpu")).all()
     passed = {title for title, check in checks if title != "no collapse" and check()}
-    assert passed >= {"settings", "finite loss", "gradients", "same seed", "save and load", "resume"}
+    drawn = {"exhibits"} if name in ("point-jem", "point-jepa") else set()
+    assert passed == {"settings", "finite loss", "gradients", "same seed", "save and load", "resume"} | drawn
 
 
 @pytest.mark.slow
