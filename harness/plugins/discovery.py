@@ -65,7 +65,7 @@ class Plugin:
         if self.problem:
             return f"Broken: {self.problem.splitlines()[0]}"
         try:
-            return (ast.get_docstring(ast.parse(self.path.read_bytes())) or "").partition("\n")[0]
+            return (ast.get_docstring(_parsed(self.path.read_bytes())[0]) or "").partition("\n")[0]
         except SyntaxError as error:
             return f"Broken: {error.msg} in {self.path}, line {error.lineno}"
 
@@ -113,14 +113,16 @@ class Plugin:
 
 
 @lru_cache(256)
-def _all_nodes(content: bytes) -> list[ast.AST]:
-    return list(ast.walk(ast.parse(content)))
+def _parsed(content: bytes) -> tuple[ast.Module, list[ast.AST]]:
+    """A file's tree, and all of its nodes."""
+    tree = ast.parse(content)
+    return tree, list(ast.walk(tree))
 
 
 def _is_plugin(path: Path, kind: Kind, seen: tuple[Path, ...] = ()) -> bool:
     """Whether a file extends a plug-in's base class. A folder may also hold helpers and scripts, which must not run."""
     try:
-        nodes = _all_nodes(path.read_bytes())
+        _, nodes = _parsed(path.read_bytes())
     except SyntaxError:
         return True  # so that using it shows the error
     except OSError:
@@ -162,17 +164,17 @@ def _installed(kind: Kind) -> Iterator[Plugin]:
 
 def _is_plain_network(path: Path, neighbours: list[Path]) -> bool:
     """Whether a file has a class named like it, or has a subclass and is not there for its neighbours to import."""
-    classes = [node for node in _nodes(path) if isinstance(node, ast.ClassDef) and node.bases]
+    classes = [node for node in _statements(path) if isinstance(node, ast.ClassDef) and node.bases]
     imported = (
-        name for other in neighbours if other != path for node in _nodes(other) for name in imported_names(node)
+        name for other in neighbours if other != path for node in _statements(other) for name in imported_names(node)
     )
     named = any(is_named_like(path, node.name) for node in classes)
     return named or (bool(classes) and not any(path.stem in name.split(".") for name in imported))
 
 
-def _nodes(path: Path) -> list[ast.stmt]:
+def _statements(path: Path) -> list[ast.stmt]:
     try:
-        return ast.parse(path.read_bytes()).body
+        return _parsed(path.read_bytes())[0].body
     except (SyntaxError, OSError):
         return []
 
