@@ -49,6 +49,14 @@ def shortcuts():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def idle_cores():
+    """Keeps the other tests' load from marking a time as spoilt."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("harness.training.engine.MOST_SECONDS_WAITING", float("inf"))
+        yield
+
+
 @pytest.fixture(params=["kernels", "dense"])
 def formulation(request, monkeypatch):
     """Runs a test with the CPU's layer kernels, and again in the dense form that accelerators run."""

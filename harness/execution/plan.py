@@ -10,7 +10,7 @@ from harness.execution.request import Request
 from harness.execution.running import named_files
 from harness.plugins.code import Code
 from harness.runs.job import Job
-from harness.runs.records import Record
+from harness.runs.records import ON_BUSY_CORES, Record
 from harness.runs.store import Stamp, Store
 from harness.settings import Preset
 
@@ -58,14 +58,15 @@ class Plan:
 
     @cached_property
     def pending(self) -> dict[str, Stamp]:
-        """Unfinished jobs, those whose weights are damaged, and those whose weights are needed but gone.
+        """Unfinished jobs, spoilt timings, and jobs whose weights are damaged, or are needed but gone.
 
         Each has its record's stamp, by which to tell whether another process has run it since.
         """
         store = self.store
         stamps, needed = {job_id: store.stamp(job_id) for job_id in self.jobs}, set[str]()
         for job in reversed(self.jobs.values()):
-            if job.id in needed or not store.finished(job.id) or is_damaged(store.weights_path(job.id)):
+            done = (record := store.finished(job.id)) and not record.timed_on.endswith(ON_BUSY_CORES)
+            if job.id in needed or not done or is_damaged(store.weights_path(job.id)):
                 needed.add(job.id)
                 if job.parent and not job.machine and not store.weights_path(job.parent).exists():
                     needed.add(job.parent)

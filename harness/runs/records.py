@@ -19,6 +19,7 @@ from harness.runs.job import Job
 FORMAT_VERSION = 2
 ARRAYS = {"curves", "per_shape", "class_names", "exhibits"}  # the fields of an outcome that lie in the side file
 SUMMARY = {"scores", "details", "timed_on"}  # and those in the record itself
+ON_BUSY_CORES = ", on busy cores"  # ends the `timed_on` of a projection that other work slowed
 
 Selection = Literal["best", "last"]
 
@@ -50,7 +51,7 @@ class Outcome(_Strict):
     per_shape: dict[str, list[int] | list[float]] = {}  # in test order: `labels`, and `<setting>/<selection>` results
     class_names: list[str] = []  # of the labels in `per_shape`
     details: dict[str, float | int | str] = {}
-    timed_on: str = ""  # the hardware, if the times were all taken on it with no other job of the run beside them
+    timed_on: str = ""  # the hardware, if the times were all taken on it with no other work in their way
     exhibits: dict[str, Exhibit] = {}  # what the report is to draw, by a short name
 
 

@@ -28,6 +28,9 @@ STEPS_THAT_REPAY_COMPILING = 10_000
 # Capturing and checking a CUDA graph takes about five steps.
 STEPS_THAT_REPAY_CAPTURING = 100
 
+# A time is spoilt once its thread has waited for a core for longer than both.
+MOST_SECONDS_WAITING, MOST_SHARE_WAITING = 5, 0.1
+
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
 
@@ -229,6 +232,24 @@ def processor_name(description: str) -> str:
     if "cpu family" in facts and not re.search(r"\d{3}", name):
         return f"{name} (family {facts['cpu family']}, model {facts['model']})"
     return name
+
+
+def seconds_waiting() -> float:
+    """How long this thread has been ready to run while no core was free. Only Linux counts it."""
+    with suppress(OSError):
+        return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
+    return 0
+
+
+def watch_for_crowding() -> Callable[[], bool]:
+    """Gives a check of whether the cores have been too busy, since this call, for a time to be trusted."""
+    started, waited = time.perf_counter(), seconds_waiting()
+
+    def is_crowded() -> bool:
+        allowed = max(MOST_SECONDS_WAITING, MOST_SHARE_WAITING * (time.perf_counter() - started))
+        return seconds_waiting() - waited > allowed
+
+    return is_crowded
 
 
 def kilobytes(path: str, field: str) -> int:

@@ -15,10 +15,10 @@ from harness.data.dataset import Dataset
 from harness.exhibits import Exhibit
 from harness.plugins.discovery import own_traceback
 from harness.progress import console
-from harness.runs.records import Outcome
+from harness.runs.records import ON_BUSY_CORES, Outcome
 from harness.settings import Settings, TrainingSettings
 from harness.training import monitor
-from harness.training.engine import Engine
+from harness.training.engine import Engine, watch_for_crowding
 from harness.training.loop import Log, Trainer
 from harness.training.method import Method
 from harness.training.resume import resumable
@@ -82,8 +82,10 @@ class Pretraining:
             start = monitor.first_reading(method.scored_backbone(), self.dataset.train, engine, log)
             times, curves, trainer.log = trainer.warm_up(), trainer.curves, log
             with resumable(resume_file, engine, trainer) as resume:
+                was_crowded, is_crowded = resume.notes.get("crowded"), watch_for_crowding()
                 for epoch in trainer.epochs("pretraining", resume.reached):
                     resume.notes.setdefault("peak_memory_mb", trainer.peak_memory_mb())  # before a probe can raise it
+                    resume.notes["crowded"] = was_crowded or is_crowded()
                     if log:
                         log(
                             {name: own[-1] for name, own in curves.items() if not name.startswith("monitor/")},
@@ -92,6 +94,8 @@ class Pretraining:
                     if monitor.is_due(epoch, trainer.settings.epochs):
                         monitor.record_health(method.scored_backbone(), self.dataset.train, engine, curves, log)
                         monitor.warn(start, curves, trainer.step_count, at_end=epoch + 1 == trainer.settings.epochs)
+        if resume.notes.get("crowded"):
+            trainer.timed_on = ""
         times["probe_seconds"] = sum(curves["monitor/seconds"])
         outcome = _timing(trainer, sum(curves["seconds"]), resume.notes["peak_memory_mb"], times)
         outcome.curves = dict(curves)
@@ -105,8 +109,11 @@ class Pretraining:
     def project(self, engine: Engine, least_steps: int, least_seconds: float) -> Outcome:
         """The timing of a whole run, from a few of its steps."""
         with self._training(self.build(engine), engine) as trainer:
-            times = trainer.warm_up()
+            times, is_crowded = trainer.warm_up(), watch_for_crowding()
             seconds = trainer.seconds_per_step(least_steps, least_seconds) * trainer.steps
+            if trainer.timed_on and is_crowded():
+                trainer.timed_on += ON_BUSY_CORES
+                console.print("  Other work kept the cores busy. Repeat the command on an idle machine to time again.")
             return _timing(trainer, seconds, trainer.peak_memory_mb(), times)
 
     def estimate_seconds(self, engine: Engine) -> float:

@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -162,6 +163,28 @@ def test_timing_is_projected_until_there_is_a_real_run(quick, records):
     (pretraining,) = (record for record in records() if record.job.protocol is None)
     assert set(times["setting"]) == {"measured"}
     assert times.set_index("metric")["value"]["pretrain_seconds"] == sum(pretraining.outcome.curves["seconds"])
+
+
+@pytest.fixture
+def busy_cores(monkeypatch):
+    monkeypatch.setattr("harness.training.engine.MOST_SECONDS_WAITING", 5)
+    monkeypatch.setattr("harness.training.engine.seconds_waiting", itertools.count(step=1000).__next__)
+    return {"timing.least_seconds": 0, "timing.least_steps": 1}
+
+
+def test_a_pretraining_on_busy_cores_is_not_the_measured_time(quick, records, busy_cores):
+    times = quick(protocol="timing,linear-probe", settings=busy_cores).query("protocol == 'timing'")
+    assert set(times["setting"]) == {"projected"}
+    assert [record.timed_on for record in records() if record.job.protocol is None] == [""]
+
+
+def test_a_projection_on_busy_cores_says_so_and_is_taken_again(quick, records, busy_cores, monkeypatch):
+    quick(protocol="timing", settings=busy_cores)
+    (spoilt,) = records()
+    monkeypatch.setattr("harness.training.engine.seconds_waiting", lambda: 0)
+    quick(protocol="timing", settings=busy_cores)
+    (again,) = records()
+    assert spoilt.hardware == f"{again.hardware}, on busy cores" and spoilt.job.group != again.job.group
 
 
 def test_a_papers_own_recipe_is_opt_in_and_marked(quick, records):
