@@ -134,9 +134,16 @@ def _by_lists(places: dict[str, Place], lists: dict[Path, str], found: Arrangeme
             for start in range(len(steps)):
                 by_tail["/".join(steps[start:])].append(file)
 
+    own_folders = {folder for file in places for folder in file.split("/")[:-1]}
+
     def named(entry: str, split: str) -> list[str]:
-        steps = entry.strip(' "').replace("\\", "/").split("/")  # it may start with somebody else's folders
-        files = next(filter(None, (by_tail.get("/".join(steps[start:])) for start in range(len(steps)))), [])
+        steps = entry.strip(' "').replace("\\", "/").split("/")
+        # A path may start with somebody else's folders, but a comment sign is not one.
+        starts = [0] if entry.startswith("#") else range(len(steps))
+        start = next((start for start in starts if "/".join(steps[start:]) in by_tail), 0)
+        files = by_tail.get("/".join(steps[start:]), [])
+        if start and steps[start - 1] in own_folders:  # a missing mug/1.npy is not cup/1.npy
+            files = [file for file in files if steps[start - 1] in file.split("/")]
         return [file for file in files if places[file].split == split] or files
 
     has_class_folders = len({place.folders[:1] for place in places.values()} - {()}) > 1

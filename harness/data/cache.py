@@ -18,7 +18,7 @@ from harness.data.shapes import Contents
 from harness.errors import HarnessError
 from harness.progress import console
 
-VERSION = 6  # raise it whenever the same files would convert differently
+VERSION = 7  # raise it whenever the same files would convert differently
 
 
 def cached(name: str, folder: Path, reading: str, files: Iterable[str], read: Callable[[], Contents]) -> Dataset:

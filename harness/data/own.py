@@ -1,7 +1,7 @@
 """A user's own folder of clouds or meshes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -82,12 +82,16 @@ def _arranged(folder: Path, files: list[str]) -> Arrangement:
     return found
 
 
-def _has_parts(shape: Shape | Problem) -> bool:
-    """Whether a shape has usable part labels. Without them, a dataset of one class counts as unlabelled."""
-    census = PartCensus()
-    if isinstance(shape, Shape):
+def _has_parts(shapes: Iterable[Shape | Problem]) -> bool:
+    """Whether the shapes have usable part labels. Without them, a dataset of one class counts as unlabelled."""
+    for shape in shapes:
+        if isinstance(shape, Problem) or shape.parts is None:
+            break
+        census = PartCensus()
         census.add(shape)
-    return census.verdict()[0]
+        if len(census.part_labels()) > 1:  # a shape that is all one part settles nothing
+            return census.verdict()[0]
+    return False
 
 
 def _read_folder(folder: Path, files: list[str], up_axis: str | None, columns: str | None) -> Contents:
@@ -97,8 +101,9 @@ def _read_folder(folder: Path, files: list[str], up_axis: str | None, columns: s
         if found.problems:
             raise problems_error(str(folder), found.problems)
         raise HarnessError(f"{folder} has no training shapes.")
-    first, classes = folder / members["train"][0][0], {name for group in members.values() for _, name in group}
-    if len(classes) > 1 or ((found.splits or any(classes)) and _has_parts(shape_or_problem("", 0, read, first))):
+    classes = {name for group in members.values() for _, name in group}
+    training_shapes = (shape_or_problem(file, 0, read, folder / file) for file, _ in members["train"])
+    if len(classes) > 1 or ((found.splits or any(classes)) and _has_parts(training_shapes)):
         members = with_test_set(found).members
         names = sorted({name for _, name in members["train"]})
         labels: dict[str, int | None] = {name: index for index, name in enumerate(names)}

@@ -87,6 +87,20 @@ def test_a_line_that_names_no_one_file_is_refused(tmp_path, line, message):
         load(tmp_path)
 
 
+@pytest.mark.parametrize("line", ["test/cup/1.npy", "train/mug/1.npy", "/home/me/mug/1"])
+def test_a_missing_file_is_not_replaced_by_one_of_another_class_or_split(tmp_path, line):
+    write_folder(tmp_path, "train/cup/0.npy", "train/cup/1.npy", "train/mug/0.npy", "test/cup/0.npy")
+    (tmp_path / "test.txt").write_text(line)
+    with pytest.raises(HarnessError, match=f"{line} in test.txt: names no file"):
+        load(tmp_path)
+
+
+def test_a_line_that_is_commented_out_lists_no_file(tmp_path):
+    write_folder(tmp_path, *FILES, "mug/#9.npy")
+    (tmp_path / "test.txt").write_text("cup/cup_0.npy\n# cup/cup_1.npy\n#mug/mug_1.npy mug\n#9.npy\n")
+    assert load(tmp_path).test.names.tolist() == ["cup/cup_0.npy", "mug/#9.npy"]
+
+
 @pytest.mark.parametrize("pattern", ["{name}/{split}_0.npy", "{split}/{name}/0.npy", "{name}/{split}/0.npy"])
 def test_a_class_may_be_called_train(tmp_path, pattern):
     files = (pattern.format(name=name, split=split) for name in ("car", "train") for split in ("train", "test"))

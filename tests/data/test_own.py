@@ -192,6 +192,14 @@ def test_parts_need_no_class_folders(tmp_path):
     assert (dataset.class_names, dataset.category_parts, len(dataset.test)) == (("object",), ((0, 1),), 4)
 
 
+@pytest.mark.parametrize(("whole", "expected"), [(2, (((0, 1),), 1)), (4, ((), 0))])
+def test_one_class_keeps_its_parts_when_its_first_shapes_are_all_one_part(tmp_path, whole, expected):
+    for seed, file in enumerate(["train/a", "train/b", "train/c", "test/d"]):
+        np.savez(new(tmp_path / file), points=cloud(seed), seg=np.resize([seed % 2] if seed < whole else [0, 1], 32))
+    dataset = load(tmp_path)
+    assert (dataset.category_parts, len(dataset.test)) == expected
+
+
 def test_missing_part_labels_are_reported_and_miscounted_ones_refused(tmp_path):
     (write_parts(tmp_path, "seg") / "cup/test/1.seg").unlink()
     dataset = load(tmp_path)
