@@ -145,9 +145,10 @@ def _label(value: Any) -> int | str:
 def _class_name(label: int | str | None, class_names: Sequence[str] | None) -> str:
     if class_names is None or not isinstance(label, int):
         return str(label)
-    if not 0 <= label < len(class_names):
+    by_label = class_names if isinstance(class_names, Mapping) else dict(enumerate(class_names))
+    if label not in by_label:
         raise HarnessError(f"Label {label} has no entry among the {len(class_names)} class_names.")
-    return str(class_names[label] if isinstance(class_names, Mapping) else list(class_names)[label])
+    return str(by_label[label])
 
 
 def _assemble(

@@ -39,6 +39,10 @@ def test_columns_of_a_frame_are_paired_by_position(index):
     assert from_arrays(frame[["cloud"]], frame[["label"]], train_parts=parts, class_names=names).fingerprint == expected
 
 
+def test_class_names_by_label_need_not_count_from_zero():
+    assert from_arrays(clouds(6), [1, 5] * 3, class_names={5: "mug", 1: "cup"}).class_names == ("cup", "mug")
+
+
 def test_parts():
     dataset = from_arrays(clouds(5), train_parts=clouds(5)[..., 0] > 0)
     assert (dataset.category_parts, dataset.test.parts.shape) == (((0, 1),), (1, 32))
