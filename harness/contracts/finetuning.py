@@ -179,7 +179,8 @@ class Finetuning(Protocol):
                 if selection == "best":
                     curves = {name: trainer.curves.get(f"{setting}/{name}") for name in metrics}
                     peak = {name: min if self.metric(name).better == "lower" else max for name in metrics}
-                    metrics |= {name: peak[name](curve) for name, curve in curves.items() if curve}
+                    # A new dict, as `last` holds the same one when the last epoch is the best.
+                    metrics = metrics | {name: peak[name](curve) for name, curve in curves.items() if curve}
                 outcome.scores += scores(setting, metrics, selection)
                 outcome.per_shape[f"{setting}/{selection}"] = per_shape
         if not isinstance(model, Classification | Segmentation):

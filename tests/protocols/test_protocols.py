@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from harness.backbones.dgcnn import DGCNN, DGCNNSettings
 from harness.backbones.transformer import PointTransformer, TransformerSettings
-from harness.contracts.finetuning import Finetuning, labelled_subset
+from harness.contracts.finetuning import Finetuning, Reading, labelled_subset
 from harness.contracts.folds import draw_fold
 from harness.contracts.protocol import Setup, accuracies
 from harness.data.demo import demo_dataset
@@ -101,6 +101,21 @@ def test_fine_tuning_records_both_readings_and_their_predictions(quick, records)
         (score,) = (s.value for s in outcome.scores if (s.metric, s.selection) == ("accuracy", selection))
         correct = np.equal(outcome.per_shape[f"no-voting/{selection}"], outcome.per_shape["labels"])
         assert score == expected == pytest.approx(100 * correct.mean())
+
+
+def test_the_last_reading_never_takes_a_metric_from_an_earlier_epoch(quick, monkeypatch):
+    epochs = iter([{"accuracy": 50, "class_accuracy": 90}, {"accuracy": 60, "class_accuracy": 10}])
+    monkeypatch.setattr(
+        Finetuning, "read", lambda _, model, test, trial: {"no-voting": Reading(next(epochs), test.split.labels)}
+    )
+    settings = {"finetune.epochs": 2, "finetune.best_epoch": "each-metric"}
+    scores = quick("untrained", "finetune", settings, backbone="pointnet", jobs=1)
+    assert scores.set_index(["selection", "metric"])["value"].to_dict() == {
+        ("best", "accuracy"): 60,
+        ("best", "class_accuracy"): 90,
+        ("last", "accuracy"): 60,
+        ("last", "class_accuracy"): 10,
+    }
 
 
 def test_voting_seeds_share_one_fine_tuned_model(quick, records):
