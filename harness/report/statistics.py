@@ -182,7 +182,7 @@ class Ranking:
     entries: list[Aggregate]
     baselines: Mapping[Aggregate, Aggregate]  # for each entry, the one that its gain is measured from
     comparisons: dict[tuple[Aggregate, Aggregate], Comparison] = field(default_factory=dict)  # the better one first
-    leaders: frozenset[Aggregate] = frozenset()  # the best, and those that are significantly behind none
+    leaders: frozenset[Aggregate] = frozenset()  # those that are significantly behind no other
 
     @property
     def job(self) -> Job:
@@ -249,13 +249,16 @@ def rank(entries: Sequence[Aggregate], baselines: Mapping[Aggregate, Aggregate])
     place, samples = {each: at for at, each in enumerate(scored)}, {each: sample(each) for each in scored}
     pairs = list(combinations(scored, 2)) if len(scored) <= MOST_FOR_ALL_PAIRS else [(leader, each) for each in others]
     pairs += [(a, b) if place[a] < place[b] else (b, a) for a, b in baselines.items() if a in place and b in place]
-    for better, worse in dict.fromkeys(pairs):
-        first, second = samples[better], samples[worse]
+    for one, other in dict.fromkeys(pairs):
+        first, second = samples[one], samples[other]
         if first and second and (comparison := compare(first, second)):
-            ranking.comparisons[better, worse] = comparison
+            if one.sign * comparison.difference < 0:  # the better mean can lose on the folds that both have finished
+                ranking.comparisons[other, one] = comparison.reversed()
+            else:
+                ranking.comparisons[one, other] = comparison
     tested = {pair: each for pair, each in ranking.comparisons.items() if each.tested}
     adjusted = holm([each.p for each in tested.values()], len(scored) * (len(scored) - 1) // 2) if tested else []
     ranking.comparisons |= {pair: replace(each, p=p) for (pair, each), p in zip(tested.items(), adjusted, strict=True)}
-    if all((leader, each) in tested for each in others):
+    if all((leader, each) in tested or (each, leader) in tested for each in others):
         ranking.leaders = frozenset(scored) - {b for (_, b), each in ranking.comparisons.items() if each.significant}
     return ranking

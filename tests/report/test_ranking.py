@@ -263,3 +263,12 @@ def test_a_lost_side_file_costs_only_the_test_of_shapes(tmp_path):
         assert by_method(tmp_path)[["mean", "gain"]].equals(before[["mean", "gain"]])
     output = printed(tmp_path)
     assert "lack per-shape results" in output and f"{lost} is missing" in output
+
+
+def test_a_higher_mean_from_easier_folds_alone_is_behind(tmp_path):
+    """`mine` has finished only the three easy folds, and loses each of them."""
+    control = seeds([95, 96.2, 97.1, 60, 61, 62], spread="folds", method="untrained")
+    frame = by_method(tmp_path, seeds([90, 91, 92], spread="folds", method="mine", planned_seeds=6), control)
+    assert frame.loc["mine", "gain"] == pytest.approx(-5.1)
+    assert frame["leads"].to_dict() == {"mine": False, "untrained": True}
+    assert "mine vs untrained (transformer, shapenet55): behind in 1" in printed(tmp_path)
