@@ -66,9 +66,10 @@ class Group:
         plans = grouped((record.job for record in self.records), lambda job: job.pretrain_seed)
         self.planned_jobs = sum(max(len(own), *(job.planned_seeds for job in own)) for own in plans.values())
         self.spread, self.planned_n = job.spread, self.planned_jobs  # what n counts, and what it should be
-        if len(plans) > 1:  # a failed pretraining leaves no record in an evaluation's own group
-            lost = {record.job.pretrain_seed for record in self.origins if record.error}
-            self.spread, self.planned_n = PRETRAINING_RUNS, len(plans.keys() | lost)
+        # A failed pretraining leaves no record in an evaluation's own group.
+        pretrainings = plans.keys() | {record.job.pretrain_seed for record in self.origins if record.error}
+        if len(pretrainings) > 1:
+            self.spread, self.planned_n = PRETRAINING_RUNS, len(pretrainings)
         self.failed_jobs = len(self.records) - len(self.finished)
         self.hardware = "; ".join(sorted({record.hardware for record in self.finished}))
         self.accepted_edits = any(record.accepted_from for record in self.records)
@@ -141,6 +142,11 @@ class Aggregate:
         self.n = n = len(self.runs)
         self.mean = sum(self.runs) / n if n else math.nan
         self.std = math.dist(self.runs, [self.mean] * n) / math.sqrt(n - 1) if n > 1 else math.nan
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every planned seed and pretraining has given its score."""
+        return len(self.values) >= self.group.planned_jobs and self.n >= self.group.planned_n
 
     def read(self, selection: str) -> "Aggregate | None":
         return self.group.aggregates.get((self.setting, self.metric, selection))

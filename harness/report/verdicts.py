@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from harness.differences import Difference
 from harness.plugins.published import Figure
-from harness.report.aggregates import FOLDS, PRETRAINING_RUNS, Aggregate, Group, aggregates_of
+from harness.report.aggregates import FOLDS, Aggregate, Group, aggregates_of
 from harness.report.comparisons import Sweep
 from harness.report.papers import benchmarks, rivals
 from harness.report.words import counted, number, unique
@@ -49,7 +49,7 @@ def _derived_differences(ours: Aggregate, figure: Figure) -> Iterator[tuple[str,
     if figure.n and ours.n and (figure.n, figure.spread) != (ours.n, group.spread):
         too_few = len(ours.values) < figure.n  # more evidence than the paper has is no obstacle
         yield f"{counted(ours.n, group.spread)} (paper: {counted(figure.n, figure.spread)})", too_few
-    if len(ours.values) < group.planned_jobs or (group.spread == PRETRAINING_RUNS and ours.n < group.planned_n):
+    if not ours.is_complete:
         yield "some planned jobs have no score", True
     if ours.n and _on_other_hardware(ours, figure):
         yield f"other hardware (paper: {figure.hardware or 'not stated'})", True

@@ -45,11 +45,15 @@ def test_failed_and_missing_seeds_are_counted(tmp_path):
     assert (row["n"], row["planned_n"], row["failed_jobs"], row["mean"]) == (2, 5, 1, 91)
 
 
-def test_a_failed_pretraining_is_a_missing_run(tmp_path):
-    parents = [record({}, protocol=None, pretrain_seed=seed, error="NaN" if seed == 2 else None) for seed in range(3)]
-    probes = [record(group="probe", pretrain_seed=seed, parent=parents[seed].job.id) for seed in range(2)]
+@pytest.mark.parametrize("finished", [1, 2])
+def test_a_failed_pretraining_is_a_missing_run(tmp_path, finished):
+    errors = [None] * finished + ["NaN"] * (3 - finished)
+    parents = [record({}, protocol=None, pretrain_seed=seed, error=error) for seed, error in enumerate(errors)]
+    probes = [
+        each for at in range(finished) for each in seeds([93.7] * 10, pretrain_seed=at, parent=parents[at].job.id)
+    ]
     row = only_row(tmp_path, parents + probes)
-    assert (row["n"], row["planned_n"]) == (2, 3)
+    assert (row["n"], row["planned_n"], row["verdict"]) == (finished, 3, "")
 
 
 @pytest.mark.parametrize(

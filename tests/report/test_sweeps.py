@@ -138,3 +138,17 @@ def test_a_grid_has_a_column_for_each_key(tmp_path, counts, has_base):
     assert labels == [("predictor_depth", "targets"), *((str(d), str(t)) for d, t in product((6, 12), counts))]
     assert sum(row[-1].startswith("**") for row in rows) == 1
     assert ("linear-probe: modelnet40, svm" in found) == any("change" in row for row in rows) == has_base
+
+
+@pytest.mark.parametrize("lacking", ["a seed", "a setting"])
+def test_an_unfinished_point_does_not_win_a_grid(tmp_path, lacking):
+    def point(accuracy, lr, setting):
+        made = grid_point(accuracy, {"lr": lr}, split="val", setting=setting)
+        for each in made:
+            each.scores[0].setting = setting
+        return made
+
+    unfinished = point(85, 0.2, "easy") + (point(80, 0.2, "hard")[:2] if lacking == "a seed" else [])
+    output = " ".join(printed(save(tmp_path, unfinished + point(95, 0.1, "easy") + point(60, 0.1, "hard"))).split())
+    assert "Winner on modelnet40: lr=0.1" in output
+    assert "Cannot win on modelnet40, as some jobs have no score: lr=0.2." in output

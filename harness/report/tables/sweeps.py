@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
 
@@ -11,6 +12,7 @@ from harness.report.tables import scores
 from harness.report.tables.model import ABSENT, Cell, Line, Row, Table, annotated, lift
 from harness.report.tables.scores import Checks, Placed
 from harness.report.words import grouped, joined, natural_order
+from harness.words import name_a_few
 
 
 def _ablation_table(sweep: Sweep, ablation: Ablation, placed: list[Placed], checks: Checks, caption: str) -> Table:
@@ -35,6 +37,25 @@ def _ablation_table(sweep: Sweep, ablation: Ablation, placed: list[Placed], chec
     return annotated(Table(f"{ablation.name}: {ablation.title}", caption, ("setting",), columns, rows, remarks))
 
 
+def _winners(sweep: Sweep) -> Iterator[str]:
+    """Names a grid's best point on each dataset. As in `sweep`, that is the finished one with the best mean score."""
+    ranked = (each for each in sweep.scores if each.sign)
+    for dataset, own in grouped(ranked, lambda each: each.column.dataset).items():
+        points, columns = grouped(own, lambda each: sweep.rows[each.group]), {each.column for each in own}
+        means = {
+            point: fmean(each.sign * each.mean for each in found)
+            for point, found in points.items()
+            if {each.column for each in found if each.is_complete} == columns
+        }
+        if means:
+            winner, *tied = sorted(point for point, mean in means.items() if math.isclose(mean, max(means.values())))
+            is_clear = all(sweep.rankings[each].leaders == {each} for each in points[winner])
+            doubt = "" if is_clear else ", though not significantly ahead of all"
+            yield f"Winner on {dataset}: {winner}" + (f", tied with {'; '.join(tied)}." if tied else f"{doubt}.")
+        if unfinished := sorted(points.keys() - means.keys()):
+            yield f"Cannot win on {dataset}, as some jobs have no score: {name_a_few(unfinished, separator='; ')}."
+
+
 def sweep_table(sweep: Sweep, checks: Checks) -> Table:
     placed, job = [], sweep.first.job
     for each, group in ((each, each.group) for each in sweep.scores):
@@ -50,14 +71,6 @@ def sweep_table(sweep: Sweep, checks: Checks) -> Table:
     caption += " Changes are from the default." * bool(sweep.defaults)
     if sweep.ablation:
         return _ablation_table(sweep, sweep.ablation, placed, checks, caption)
-    table, winners = scores.score_table(sorted(placed, key=lambda each: natural_order(str(each.row))), {}, caption), []
-    for dataset, own in grouped((each for each in sweep.scores if each.n and each.sign), lambda e: e.column[0]).items():
-        points = grouped(own, lambda each: sweep.rows[each.group])
-        means = {point: fmean(each.sign * each.mean for each in points[point]) for point in points}
-        # By the mean over the columns, as `sweep` chooses.
-        winner, *tied = sorted(point for point, mean in means.items() if math.isclose(mean, max(means.values())))
-        is_clear = all(sweep.rankings[each].leaders == {each} for each in points[winner])
-        doubt = f", tied with {'; '.join(tied)}" if tied else ", though not significantly ahead of all" * (not is_clear)
-        winners.append(f"Winner on {dataset}: {winner}{doubt}.")
+    table = scores.score_table(sorted(placed, key=lambda each: natural_order(str(each.row))), {}, caption)
     title = f"Grid of {job.method} on {job.backbone}, {table.title}"
-    return replace(table, title=title, label_headings=tuple(sweep.keys), remarks=[*winners, *table.remarks])
+    return replace(table, title=title, label_headings=tuple(sweep.keys), remarks=[*_winners(sweep), *table.remarks])
