@@ -19,6 +19,7 @@ from harness.report.tables.summary import summary_tables
 from harness.report.tables.sweeps import sweep_table
 from harness.report.variants import method_colours
 from harness.report.words import counted, grouped, joined, unique
+from harness.settings import assignments
 from harness.words import split_names
 
 if TYPE_CHECKING:
@@ -98,7 +99,14 @@ class Results:
         """A line for each failure. Seeds that failed in the same way share one."""
         alike = defaultdict(set)
         for job, error in ((record.job, record.error) for record in self.loaded.records if record.error):
-            names = joined(job.method, job.backbone, job.preset, job.stage, job.dataset, job.setting)
+            names = joined(
+                job.method,
+                job.control_of and f"like {job.control_of}",
+                *(job.backbone, job.preset, job.stage, job.dataset, job.setting),
+                *assignments(job.overrides),
+                "on validation" if job.split == "val" else "",
+                f"pretraining {job.pretrain_seed}" if job.protocol and job.pretrain_seed else "",
+            )
             alike[names, error.strip()].add(job.seed)
         return [
             f"{names}, seed{'s' * (len(seeds) > 1)} {joined(*map(str, sorted(seeds)))}: {error}"

@@ -79,6 +79,12 @@ def test_failures_show_in_cells_and_in_a_list(tmp_path):
         assert re.search("pretraining.*NaN loss", output)
 
 
+def test_a_failure_names_the_run_that_failed(tmp_path):
+    failed = [record(error="NaN", overrides={"lr": lr}, split="val", pretrain_seed=1) for lr in (1, 2)]
+    output = " ".join(printed(save(tmp_path, [record(), *failed])).split())
+    assert all(f"modelnet40, lr={lr}, on validation, pretraining 1, seed 0: NaN" in output for lr in (1, 2))
+
+
 def test_pretraining_runs_are_named_with_their_missing_jobs(tmp_path):
     output = printed(save(tmp_path, [*seeds([90, 92]), *seeds([93], planned_seeds=2, pretrain_seed=1)]))
     assert "over 2 pretraining runs" in output
@@ -186,3 +192,8 @@ def test_no_name_becomes_a_formula(name):
     assert row["method"] in (name, f"'{name}")
     assert not row["method"].lstrip().startswith(("=", "+", "-", "@"))
     assert row["gap"] == "-1.0"
+
+
+def test_published_times_sort_by_their_seconds_as_ours_do(tmp_path):
+    write_report(save(tmp_path, every_protocol(n=1)), figures=False)
+    assert re.search(r'data-order="27000.0">\s*7.5 h', (tmp_path / "report/report.html").read_text())

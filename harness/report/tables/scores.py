@@ -68,8 +68,8 @@ def figure_cell(figure: Figure, unit: str) -> Cell:
     """A published figure's cell, with the digits that the paper prints."""
     values = [value for value in (figure.mean, figure.std) if value is not None]
     text = " ± ".join(number(each, like=values[0]) if round(each, 1) == each else f"{each:g}" for each in values)
-    notes = (figure.note, figure.misprint and f"probably a misprint: {figure.misprint}")
-    return Cell(amount(unit, figure.mean, figure.std) if unit == "s" else text, notes=tuple(filter(None, notes)))
+    notes = tuple(filter(None, (figure.note, figure.misprint and f"probably a misprint: {figure.misprint}")))
+    return Cell(amount(unit, figure.mean, figure.std) if unit == "s" else text, notes=notes, order=figure.mean)
 
 
 def paper_check(each: Aggregate, checks: Checks) -> Check | None:
