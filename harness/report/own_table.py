@@ -24,6 +24,15 @@ from harness.words import name_a_few
 WRITTEN_BY = "Written by `python -m harness table`, which will replace this file."
 
 
+def _with_dotted_keys(spec: OwnTable, row: OwnRow) -> OwnRow:
+    """The row with its settings under their `--set` keys. TOML reads an unquoted `backbone.width` as a nested table."""
+    owners, settings = {"backbone", *(column.protocol for column in spec.columns)}, dict[str, object]()
+    for key, value in row.settings.items():
+        is_nested = key in owners and isinstance(value, dict)
+        settings |= {f"{key}.{name}": own for name, own in value.items()} if is_nested else {key: value}
+    return row.model_copy(update={"settings": settings})
+
+
 def _is_run_of(spec: OwnTable, row: OwnRow, group: Group) -> bool:
     job = group.job
     names = [(row.backbone, job.backbone), (row.pretrain_data, job.pretrain_data), (row.like, job.control_of)]
@@ -83,7 +92,9 @@ def _cell(each: Aggregate | None, row: OwnRow, usual: Counts) -> Cell:
 
 
 def _table(spec: OwnTable, folders: Sequence[Path]) -> Table:
-    measured = {at: row for at, row in enumerate(spec.rows) if row.method and not row.published}
+    measured = {
+        at: _with_dotted_keys(spec, row) for at, row in enumerate(spec.rows) if row.method and not row.published
+    }
     groups = read_report(folders).own.groups if measured else []
     found = {at: _scores(spec, row, groups) for at, row in measured.items()}
     ours = [Placed(each, (), each.column) for own in found.values() for each in own if each]
@@ -91,7 +102,7 @@ def _table(spec: OwnTable, folders: Sequence[Path]) -> Table:
     for at, row in enumerate(spec.rows):
         made = quoted_row(spec, row, published(row.method, folders[0]))
         if at in found:
-            made.published, made.lines[0].cells = False, [_cell(each, row, usual) for each in found[at]]
+            made.published, made.lines[0].cells = False, [_cell(each, measured[at], usual) for each in found[at]]
         if row.method and not filled(made.lines):
             scores = aggregates_of(group for group in groups if group.job.method == row.method)
             own = [joined(*each.subject, each.group.job.split) for each in scores]

@@ -98,6 +98,14 @@ def test_a_row_can_choose_its_precision(project):
     assert "| A | 70.0 |" in written(project, '{ name = "A", method = "two", precision = "bfloat16" }')
 
 
+@pytest.mark.parametrize("key", ["finetune.frozen", '"finetune.frozen"'])
+def test_a_dotted_setting_needs_no_quotes(project, key):
+    save(project / "results", seeds([80, 82], method="mine", protocol="finetune", overrides={"finetune.frozen": 0.5}))
+    start = START.replace('dataset = "scans"', 'dataset = "modelnet40", protocol = "finetune"')
+    row = f'{{ name = "A", method = "mine", settings = {{ {key} = 0.5 }} }}'
+    assert "| A | 91.0 ± 1.4 | 81.0 ± 1.4 |" in written(project, row, start=start)
+
+
 def test_a_row_never_joins_the_scores_of_two_pretrainings(project):
     runs = [
         record(method="two", dataset=name, settings={"method": {"lr": len(name)}}) for name in ("modelnet40", "scans")
