@@ -1,7 +1,6 @@
 """Deletes jobs from a results folder, with all that started from them."""
 
 from collections.abc import Collection
-from contextlib import ExitStack
 from pathlib import Path
 
 from harness.errors import HarnessError
@@ -37,21 +36,22 @@ def remove(
         and (not tags or tags.intersection(record.job.tags))
         and (not failed or record.error)
     }
-    if not chosen:
-        raise HarnessError(f"No job in {store.folder} fits. `status` shows what it has.")
-    if tags:  # a pretraining that untagged jobs also started from is not the tag's alone
+    if tags:  # keep a pretraining that jobs without the tag also started from
         others = [each.job for each in records if each.job.id not in chosen]
         while shared := chosen & {each.parent for each in others}:
             chosen -= shared
             others = [each.job for each in records if each.job.id in shared]
+    if not chosen:
+        raise HarnessError(f"No job in {store.folder} fits. `status` shows what it has.")
     while children := {record.job.id for record in records if record.job.parent in chosen} - chosen:
         chosen |= children
     jobs = [record.job for record in records if record.job.id in chosen]
     if not dry_run:
-        with ExitStack() as held:
-            for running in (each for each in jobs if not held.enter_context(store.claim(each.id))):
-                raise HarnessError(f"{running.title} is running, so nothing was removed. Stop it first.")
-            for file in (file for job_id in chosen for file in store.job_files(job_id)):
-                file.unlink(missing_ok=True)
+        if running := next((each for each in jobs if store.is_claimed(each.id)), None):
+            raise HarnessError(f"{running.title} is running, so nothing was removed. Stop it first.")
+        for each in jobs:
+            with store.claim(each.id):  # one at a time, as each lock is an open file
+                for file in store.job_files(each.id):
+                    file.unlink(missing_ok=True)
         drop_from_plans(store, chosen)
     return jobs

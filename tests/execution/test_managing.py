@@ -1,6 +1,7 @@
 """Experiments as files, and looking after their results."""
 
 import errno
+import resource
 import shutil
 import tomllib
 from pathlib import Path
@@ -165,3 +166,16 @@ def test_status_reads_a_folder_that_cannot_be_written(quick, tmp_path, monkeypat
         (tmp_path / "results/locks" / record.job.id).touch()
     monkeypatch.setattr("filelock.FileLock.acquire", Mock(side_effect=OSError(errno.EROFS, "Read-only file system")))
     assert set(harness.status(tmp_path / "results")["state"]) == {"failed"}
+
+
+def test_rm_takes_more_jobs_than_a_process_may_open_files(tmp_path):
+    store, (soft, hard) = Store(tmp_path), resource.getrlimit(resource.RLIMIT_NOFILE)
+    record = Store(Path(__file__).parents[1] / "runs/format_1").records()[0].model_copy(update={"format_version": 2})
+    for number in range(300):
+        store.write(record.model_copy(update={"job": record.job.replace(id=f"{number:020}")}))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))  # macOS's default
+    try:
+        removed = harness.remove(method=record.job.method, results=tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    assert len(removed) == 300 and not store.records()
