@@ -9,7 +9,7 @@ import numpy as np
 
 from harness.checkpoints.checkpoint import read_checkpoint
 from harness.data.catalog import data_folder
-from harness.data.dataset import Dataset
+from harness.data.dataset import Dataset, Split
 from harness.data.in_memory import from_arrays
 from harness.errors import HarnessError
 from harness.execution import datasets
@@ -23,11 +23,18 @@ from harness.runs.job import Inputs
 from harness.training.engine import Engine
 from harness.training.features import extract_features
 
-MOST_SEED = 2**32 - 1
+LARGEST_SEED = 2**32 - 1
 
 
-def _description(dataset: Dataset) -> dict[str, np.ndarray]:
-    splits = {name: split for name, split in (("train", dataset.train), ("test", dataset.test)) if len(split)}
+def _splits(dataset: Dataset) -> dict[str, Split]:
+    """The splits that have shapes. A benchmark's validation shapes are already among its training shapes."""
+    splits = {"train": dataset.train, "test": dataset.test, "val": None if dataset.benchmark else dataset.validation}
+    return {name: split for name, split in splits.items() if split}
+
+
+def _row_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
+    """Each shape's split, and its label and name where the dataset has them."""
+    splits = _splits(dataset)
     arrays = {"split": np.repeat(list(splits), [len(split) for split in splits.values()])}
     for field in ("labels", "names"):
         values = [getattr(split, field) for split in splits.values()]
@@ -61,8 +68,8 @@ def embed(
     `dataset` is a name, a folder, a `Dataset`, or clouds as one array or a list. Returns `features` and `split`, and
     `labels` and `class_names` where there are any. With `out`, they are also written to that `.npz` file.
     """
-    if not 0 <= seed <= MOST_SEED:
-        raise HarnessError(f"--seed must be between 0 and {MOST_SEED:,}, not {seed}.")
+    if not 0 <= seed <= LARGEST_SEED:
+        raise HarnessError(f"--seed must be between 0 and {LARGEST_SEED:,}, not {seed}.")
     choices = {"backbone": backbone, "preset": preset, "pretrain_seed": pretrain_seed}
     path = chosen_weights(checkpoint, method, results, False, **choices)
     found, overrides = read_checkpoint(path), Overrides(settings or {}, ())
@@ -78,10 +85,11 @@ def embed(
     is_named = isinstance(dataset, str | Path | Dataset)
     shapes = datasets.load(dataset, inputs) if is_named else from_arrays(dataset, up_axis=up_axis or "y")
     console.print(*found.description(weights.settings), *found.repairs(), *datasets.how_read(shapes), sep="\n")
-    engine.start_job(seed)
-    network, view = weights.build(), weights.backbone.probe_recipe(weights.settings)
-    features = [extract_features(network, view, split, engine) for split in (shapes.train, shapes.test) if len(split)]
-    arrays = {"features": np.concatenate(features)} | _description(shapes)
+    with engine.configured():
+        engine.start_job(seed)
+        network, view = weights.build(), weights.backbone.probe_recipe(weights.settings)
+        features = [extract_features(network, view, split, engine) for split in _splits(shapes).values()]
+    arrays = {"features": np.concatenate(features)} | _row_arrays(shapes)
     if out is not None:
         content = io.BytesIO()
         np.savez(content, **arrays)  # type: ignore[arg-type]
