@@ -49,7 +49,8 @@ def settings_of(name: str, preset: str = "paper", backbone: str | None = None) -
     values = settings.model_dump(mode="json")
     rows = []
     for key, field in type(settings).model_fields.items():
-        choices = " or ".join(get_args(field.annotation)) + "." if get_origin(field.annotation) is Literal else None
+        is_choice = get_origin(field.annotation) is Literal
+        choices = " or ".join(map(spelt, get_args(field.annotation))) + "." if is_choice else None
         rows.append((prefix + key, spelt(values[key]), " ".join(filter(None, (choices, field.description)))))
     table = pd.DataFrame(rows, columns=["key", "value", "meaning"])
     table.attrs["heading"] = f"{plugin.summary()}\nValues under the {preset} preset{conditions}."

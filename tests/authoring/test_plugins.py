@@ -186,3 +186,18 @@ def test_a_method_that_exits_fails_alone(write, quick, records):
     with pytest.raises(HarnessError, match="failed"):
         quick("exits,good")
     assert {record.job.method for record in records() if record.outcome.scores} == {"good"}
+
+
+def test_a_setting_may_choose_among_numbers(write):
+    source = """
+from typing import Literal
+from harness import Method, TrainingSettings
+class MineSettings(TrainingSettings):
+    views: Literal[2, 4] = 2
+class Mine(Method):
+    @classmethod
+    def defaults(cls, preset, backbone):
+        return MineSettings()
+"""
+    write("methods/mine.py", source)
+    assert harness.settings_of("mine").set_index("key").loc["views"].tolist() == ["2", "2 or 4."]
