@@ -101,9 +101,9 @@ def _run_plan(plan: Plan) -> pd.DataFrame:
             console.print("Some datasets or plug-ins are unavailable. They are listed after the jobs that can run.")
         problems += _summary(plan, execute(plan))
     records = [] if request.dry_run else [record for key in plan.jobs if (record := plan.store.read(key))]
-    validated = [record for record in records if request.grid and record.job.split == "val"]
-    for line in winners(request, validated, plan.jobs):
-        console.print(line)
+    if not (request.detach and plan.pending):
+        for line in winners(request, records, plan.jobs):
+            console.print(line)
     if problems and ranks.is_first():  # torchrun would stop the first rank before it had said why
         raise HarnessError("\n".join(problems))
     return table if request.dry_run else _scores(plan, records)

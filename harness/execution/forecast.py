@@ -64,7 +64,7 @@ def show(plan: Plan, table: pd.DataFrame) -> None:
         console.print(f"\n{tabulate(shown.to_numpy().tolist(), list(shown.columns))}\n")
     jobs, slots = plan.jobs.values(), plan.placement.slots
     if any(job.split == "val" for job in jobs):
-        console.print("Scores are taken on validation shapes, which nothing is trained or pretrained on.")
+        console.print("Scores are taken on validation shapes, which no job here trains or pretrains on.")
     elif listed(plan.request.ablation):
         console.print("Like the paper's, this ablation is scored on the test set. To choose settings, add --split val.")
     unasked = (each for job in jobs for each in job.differences if each.text and each.key != "preset")

@@ -11,6 +11,7 @@ from typing import Any
 from harness.errors import HarnessError, unknown
 from harness.plugins.discovery import Kind, Plugin, discover, find
 from harness.settings import assignments, spelt
+from harness.words import split_names
 
 DEFAULT_PROTOCOL = "linear-probe"
 MOST_SEEDS = 1_000
@@ -41,7 +42,8 @@ def flag(name: str) -> str:
 def listed(value: Any) -> list[Any]:
     """One item, several, or a comma list, as a list."""
     if isinstance(value, str):
-        return [value] if Path(value).is_dir() else list(dict.fromkeys(filter(None, map(str.strip, value.split(",")))))
+        is_folder = value and Path(value).is_dir()  # whose name may hold a comma
+        return [value] if is_folder else list(dict.fromkeys(split_names(value)))
     if isinstance(value, Sequence):
         return [item for each in value for item in listed(each)]
     return [] if value is None else [value]
@@ -196,6 +198,8 @@ def as_words(options: Mapping[str, Any]) -> list[str]:
             words += [word for pair in assignments(value) for word in (flag(name), pair)]
         elif value is True:
             words.append(flag(name))
+        elif isinstance(value, str):
+            words += [flag(name), value]
         else:
             texts = (str(each) if isinstance(each, str | int | os.PathLike) else each.name for each in listed(value))
             words += [flag(name), ",".join(texts)]

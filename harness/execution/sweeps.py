@@ -83,11 +83,12 @@ def winners(request: Request, records: Sequence[Record], planned: Mapping[str, J
     """Lines that name the best point of a grid, and the command that scores it on the test set.
 
     A point's score is the mean, over its seeds and settings, of each setting's first metric in its `last` reading.
+    A point with a job that failed or left no record cannot win.
     """
     scores: dict[tuple[str, ...], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for record in (record for record in records if not record.job.control):
-        job, signs = planned[record.job.id], {"higher": 1, "lower": -1, None: nan}
-        signed = [signs[score.better] * score.value for score in record.headlines()]
+    headlines, signs = {record.job.id: record.headlines() for record in records}, {"higher": 1, "lower": -1, None: nan}
+    for job in (job for job in planned.values() if job.split == "val" and not job.control):
+        signed = [signs[score.better] * score.value for score in headlines.get(job.id, ())]
         for row in (row for row in job.sweeps if row.kind == "grid"):
             scores[job.method, job.backbone, job.stage, job.dataset][row.row] += signed or [nan]
     for (method, backbone, protocol, dataset), points in scores.items():

@@ -7,8 +7,9 @@ import harness
 from harness.cli import app
 from harness.errors import HarnessError
 from harness.execution.planner import make_plan
-from harness.execution.request import Request
-from harness.execution.sweeps import grid_values
+from harness.execution.request import Request, as_words
+from harness.execution.running import record_of
+from harness.execution.sweeps import grid_values, winners
 from harness.plugins.published import ablations
 
 
@@ -78,7 +79,24 @@ def test_the_commands_in_records_and_in_status_repeat_their_jobs(tmp_path, monke
     commands = [
         ["run", *record.job.command, "--seeds", "1", "--device", "cpu"] for record in records() if record.job.command
     ]
+    assert all(command[1:3] == ["--method", "point-jepa"] for command in commands)
     for command in [*commands, shlex.split(harness.status()["command"][0])[3:]]:
         result = CliRunner().invoke(app, command)
         assert result.exit_code == 0, result.output
     assert len(records()) == 6 and "6 jobs: 6 done, 0 running" in CliRunner().invoke(app, ["status"]).output
+
+
+def test_a_command_is_written_as_it_was_given():
+    options = {"method": ["", "strl"], "columns": "skip,skip,x,y,z"}
+    assert as_words(options) == ["--method", "strl", "--columns", "skip,skip,x,y,z"]
+
+
+def test_a_point_that_lacks_a_seed_cannot_win(tiny, tmp_path):
+    options = {"dataset": tiny, "pretrain_data": tiny, "preset": "demo", "results": tmp_path, "device": "cpu"}
+    plan = make_plan(Request("point-jem", grid={"lr": [0.1, 0.2]}, pretrain_seeds=2, **options))
+    score, values = {"setting": "svm", "metric": "accuracy", "better": "higher"}, [80, 80, 90]
+    probes = [job for job in plan.jobs.values() if job.protocol]
+    records = [
+        record_of(job, "", scores=[score | {"value": value}]) for job, value in zip(probes, values, strict=False)
+    ]
+    assert len(probes) == 4 and next(winners(plan.request, records, plan.jobs)).endswith(": lr=0.1.")
