@@ -65,7 +65,7 @@ class Group:
         self.scope = Scope(demo, job.preset, job.split)
         plans = grouped((record.job for record in self.records), lambda job: job.pretrain_seed)
         self.planned_jobs = sum(max(len(own), *(job.planned_seeds for job in own)) for own in plans.values())
-        self.spread, self.planned_n = job.spread, self.planned_jobs  # what n counts, and what it should be
+        self.spread, self.planned_n = job.spread, self.planned_jobs  # what n counts, and the planned n
         # A failed pretraining leaves no record in an evaluation's own group.
         pretrainings = plans.keys() | {record.job.pretrain_seed for record in self.origins if record.error}
         if len(pretrainings) > 1:
@@ -103,13 +103,18 @@ class Group:
         variant = joined(*(part for part in self.variant if part not in stated))
         return f"{self.job.method} ({variant})" if variant else self.job.method
 
+    @property
+    def pretraining_set(self) -> tuple[str, str]:
+        """The set's name and fingerprint. Imported weights have no fingerprint."""
+        return self.job.pretrain_data, self.job.fingerprints.get("pretraining", "")
+
     @cached_property
     def differences(self) -> list[Difference]:
         return unique(each for record in self.records for each in record.job.differences)
 
     @cached_property
     def conditions(self) -> str:
-        """A hash of what it must share with its rivals and its control. Rivals share their pretraining set too."""
+        """A hash of what two groups must share to be compared. Two methods must also share `pretraining_set`."""
         job, code = self.job, [self.job.code.get(part) for part in ("backbone", "loop", "protocol")]
         scored = {role: value for role, value in job.fingerprints.items() if role not in ("pretraining", CHECKPOINT)}
         return digest(job.stage, job.backbone, sizes(job), job.settings.get("protocol"), code, scored, job.precision)
@@ -122,11 +127,11 @@ class Group:
 
     @cached_property
     def headlines(self) -> list["Aggregate"]:
-        """Each setting's first metric, in the reading that ranks it where there is one."""
+        """Each setting's first metric, in its main reading."""
         firsts: dict[str, Aggregate] = {}
         for each in self.aggregates.values():
             firsts.setdefault(each.setting, each)
-        return [each.read("last") or each for each in firsts.values()]
+        return [each.main_reading for each in firsts.values()]
 
 
 class Aggregate:
@@ -136,7 +141,7 @@ class Aggregate:
         self.group, self.score, self.values, self.position = group, score, values, len(group.aggregates)
         self.setting, self.metric, self.selection = score.setting, score.metric, score.selection
         self.column = Column(group.job.dataset, score.setting, score.metric)
-        self.subject = group.job.backbone, group.job.stage, *self.column, score.selection  # as a published figure's
+        self.subject = group.job.backbone, group.job.stage, *self.column, score.selection  # as `Figure.subject`
         self.sign = {"higher": 1, "lower": -1, None: 0}[score.better]
         self.runs: list[float] = group.independent(values)
         self.n = n = len(self.runs)
@@ -148,17 +153,28 @@ class Aggregate:
         """Whether every planned seed and pretraining has given its score."""
         return len(self.values) >= self.group.planned_jobs and self.n >= self.group.planned_n
 
+    @property
+    def is_breakdown(self) -> bool:
+        """Whether it is one part of a metric, such as `miou/airplane`."""
+        return "/" in self.metric
+
+    @property
+    def main_reading(self) -> "Aggregate":
+        """The `last` reading of this score, by which methods are ranked, or else this one."""
+        return self.read("last") or self
+
     def read(self, selection: str) -> "Aggregate | None":
+        """The same score under `last` or `best`."""
         return self.group.aggregates.get((self.setting, self.metric, selection))
 
     def before_voting(self) -> "Aggregate | None":
-        """For a voting score, that of the fine-tuning seeds, one of which gave the model that votes."""
+        """For a voting score, the score without voting of all fine-tuning seeds. Only one seed's model votes."""
         parent = self.group.parent if self.group.job.spread == VOTING else None
         alike = (each for each in aggregates_of([parent] if parent else []) if each.subject[4:] == self.subject[4:])
         return next(alike, None)
 
     def selection_gain(self) -> float | None:
-        """What choosing on the scored shapes added to this reading."""
+        """How far a `best` reading is above the `last` one."""
         last = self.read("last")
         return self.mean - last.mean if last and last is not self and self.n else None
 
@@ -179,7 +195,7 @@ def pool(records: Sequence[Record], superseded: Collection[str] = (), failed_row
         group.parent = by_name[jobs[group.job.parent].group] if group.job.parent and group.job.parent in jobs else None
     for task in grouped(groups, lambda group: (group.job.stage, group.job.dataset, group.job.setting)).values():
         for group in (group for group in task if failed_rows and not group.finished):
-            for each in list(aggregates_of(task)):  # it takes its neighbours' columns
+            for each in list(aggregates_of(task)):  # empty scores, so that its row has cells to mark as failed
                 group.add(each.score, {})
     groups = [group for group in groups if group.finished or group.aggregates]
     for family in grouped(groups, lambda g: (g.scope, g.job.method, g.job.backbone, g.job.stage)).values():

@@ -1,4 +1,4 @@
-"""Tests the runs, and answers the report's two questions in a line for each: did it reproduce, and is it better?"""
+"""Compares the runs, and answers the report's two questions: did it reproduce, and which is better?"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ class Analysis:
         self.checks = check_all(groups)
         self.sweeps = sweeps(groups)
         self.ablation_checks = {sweep: check_ablation(sweep, self.checks) for sweep in self.sweeps}
-        # A sweep's default run is also an ordinary one, as is a grid's point that meets the paper's conditions.
+        # A sweep's rows stay out of the leaderboards, unless they change no swept setting or get a verdict.
         judged = {each.group for each, check in self.checks.items() if check.verdict}
         swept = {group for sweep in self.sweeps for group in sweep.rows.keys() - sweep.plain} - judged
         self.checks = {each: check for each, check in self.checks.items() if each.group not in swept}
@@ -31,6 +31,7 @@ class Analysis:
             self.checks |= {each: check for each, check in own.items() if each.group in swept}
         self.main = grouped((group for group in groups if group not in swept), lambda group: group.job.stage)
         self.rankings = {protocol: blocks(members) for protocol, members in self.main.items()}
+        self.all_rankings = {ranking: label for own in self.rankings.values() for label, ranking in own}
 
 
 def _verdicts(checks: dict[Aggregate, Check]) -> Iterator[str]:
@@ -49,7 +50,7 @@ def reproductions(analysis: Analysis) -> Findings:
         each: f"{each.group.name()} on {each.group.job.backbone}"
         for groups in analysis.main.values()
         for each in aggregates_of(groups)
-        if "/" not in each.metric  # a breakdown would outnumber the rest
+        if not each.is_breakdown  # those would outnumber the rest
     }
     by_subject: dict[str, dict[Aggregate, Check]] = defaultdict(dict)
     for each in (each for each in subjects if each in analysis.checks):
@@ -66,7 +67,7 @@ def head_to_head(analysis: Analysis) -> Findings:
     """Each method's wins and losses against its control and its rivals. Only a job's first score counts."""
     results: dict[tuple[str, ...], list[tuple[int, str]]] = defaultdict(list)
     controls = set()
-    for block, ranking in (pair for own in analysis.rankings.values() for pair in own):
+    for ranking, block in analysis.all_rankings.items():
         label = joined(ranking.job.backbone, ranking.job.pretrain_data, *block[2:])
         controls |= {each.group.name(block) for each in ranking.entries if each.group.job.control}
         for (better, worse), test in ranking.comparisons.items():

@@ -12,17 +12,18 @@ from harness.report.variants import SUPERSEDED, Facets, Label, Labeller, setting
 from harness.report.words import grouped, unique
 from harness.runs.job import CHECKPOINT, Job, digest
 
-_OF_THE_METHOD = {"method code", "import code", "conversion code", f"{CHECKPOINT} data"}
+# What rivals need not share. Records of format 1 say `conversion` for `import`.
+_METHOD_VERSIONS = {"method code", "import code", "conversion code", f"{CHECKPOINT} data"}
 
 
 def shared_versions(job: Job) -> Facets:
-    """The data, code and precision that rivals must share. A control's pretraining set only gave it statistics."""
-    own = _OF_THE_METHOD | ({"pretraining data"} if job.control else set())
+    """The data, code and precision that rivals must share. A control's pretraining set is exempt: it never trains."""
+    own = _METHOD_VERSIONS | ({"pretraining data"} if job.control else set())
     return {name: text for name, text in versions(job).items() if name not in own}
 
 
 def control_of(entry: Aggregate, controls: Sequence[Aggregate]) -> Aggregate | None:
-    """The control made like the entry's network, or else the backbone's own."""
+    """The control that copies the network of the entry's method, or else the backbone's plain control."""
     job = entry.group.job
     like = CHECKPOINT if CHECKPOINT in job.settings else job.method
 
@@ -41,12 +42,9 @@ def control_of(entry: Aggregate, controls: Sequence[Aggregate]) -> Aggregate | N
 
 def _rankings(entries: Sequence[Aggregate]) -> list[Ranking]:
     """The rankings of one column's entries that share their conditions: one for each pretraining set."""
-
-    def origin(each: Aggregate) -> tuple[Any, ...]:
-        return each.group.superseded, each.group.job.pretrain_data, each.group.job.fingerprints.get("pretraining", "")
-
     controls, rankings = [each for each in entries if each.group.job.control], []
-    for rivals in grouped((each for each in entries if not each.group.job.control), origin).values():
+    trained = (each for each in entries if not each.group.job.control)
+    for rivals in grouped(trained, lambda each: (each.group.superseded, each.group.pretraining_set)).values():
         baselines = {each: control for each in rivals if (control := control_of(each, controls))}
         rankings.append(rank([*rivals, *unique(baselines.values())], baselines))
     spare = (each for each in controls if all(each not in ranking.entries for ranking in rankings))
@@ -92,7 +90,7 @@ class Sweep:
     def __post_init__(self) -> None:
         self.first = next(iter(self.rows))
         self.plain = {group for group in self.rows if not self.changes(group)}
-        # An ablation may give all its rows one change. Its default row has no other.
+        # A change that all of an ablation's rows make is not varied, so the default row may have it too.
         rows = [set(setting_labels(row.settings).items()) for row in self.ablation.rows] if self.ablation else [set()]
         varied = set(self.keys) - {key for key, _ in set.intersection(*rows) if len(rows) > 1}
         self.defaults = {group for group in self.rows if varied.isdisjoint(group.job.overrides)}
@@ -123,11 +121,11 @@ def sweeps(groups: Sequence[Group]) -> list[Sweep]:
                 ablation, keys = None, [key.removeprefix(f"{job.method}.") for key in name.split(",")]
             elif ablation and ablation.setting in (each.setting for each in group.headlines):
                 keys = sorted(ablation.keys)
-            else:  # its file no longer has it, or it was run under a protocol without its reading
+            else:  # the method's file no longer has this ablation, or the protocol lacks the setting that it reads
                 continue
             others = {key: value for key, value in job.overrides.items() if key not in keys}
-            origin = [job.control_of] if job.control else [job.pretrain_data, job.fingerprints.get("pretraining")]
-            task = ablation and [job.dataset, job.fingerprints]  # a grid has a column for each
+            origin = job.control_of if job.control else group.pretraining_set
+            task = ablation and [job.dataset, job.fingerprints]  # a grid has a column for each dataset
             conditions = digest(others, origin, task, job.code, job.precision, group.superseded)
             found[key := (kind, name, job.method, job.backbone, job.stage, conditions)][group] = row
             plans[key] = ablation, keys

@@ -12,7 +12,7 @@ from harness.files import write_atomically
 FIGURES = "figures"
 MANIFEST = ".pointssl-bench.sha256"  # a digest and a name for each file written
 
-# The first release kept no manifest. Each of its documents holds one of these.
+# The report's documents. Version 0.1.0 kept no manifest, so its files are known by these texts and figure names.
 _SIGNATURES = {
     "report.html": b"<title>pointssl-bench results</title>",
     "report.md": b"# Reading the tables\n\n- last: The last epoch, or the mean voting round",

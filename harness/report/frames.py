@@ -1,4 +1,4 @@
-"""Single scores and their aggregates as data frames, and as CSV."""
+"""Single scores and their aggregates as data frames."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -34,7 +34,7 @@ def run_frame(records: Sequence[Record]) -> pd.DataFrame:
 
 def _rows(analysis: Analysis) -> Iterator[list[Any]]:
     gains, leads = dict[Aggregate, Comparison | None](), dict[Aggregate, bool]()
-    for _, ranking in (pair for own in analysis.rankings.values() for pair in own):
+    for ranking in analysis.all_rankings:
         gains |= {each: ranking.gain(each) for each in ranking.baselines}
         for each in ranking.entries if ranking.leaders else ():  # a control can be in several rankings
             leads[each] = leads.get(each, True) and each in ranking.leaders

@@ -58,7 +58,7 @@ def outcome_of(record: Record) -> Outcome:
 
 
 def per_shape_results(record: Record) -> dict[str, Any]:
-    """An outcome's `per_shape`. Statistics read that of every record, so the costly validation is left to them."""
+    """An outcome's `per_shape`, unvalidated: the tests of significance read every record's, and validation is slow."""
     try:
         return record.arrays().get("per_shape", {})
     except DamagedRecordError:

@@ -35,26 +35,20 @@ def _with_dotted_keys(spec: OwnTable, row: OwnRow) -> OwnRow:
 
 def _is_run_of(spec: OwnTable, row: OwnRow, group: Group) -> bool:
     job = group.job
-    names = [(row.backbone, job.backbone), (row.pretrain_data, job.pretrain_data), (row.like, job.control_of)]
-    names += [
-        (row.method, job.method),
-        (spec.preset, job.preset),
-        (spec.split, job.split),
-        (row.precision, job.precision),
-    ]
+    asked = row.method, row.backbone, row.pretrain_data, row.like, row.precision, spec.preset, spec.split
+    actual = job.method, job.backbone, job.pretrain_data, job.control_of, job.precision, job.preset, job.split
+    is_named = all(name in ("", own) for name, own in zip(asked, actual, strict=True))
     prefixes = {"method": "", "backbone": "backbone.", "protocol": f"{job.protocol}."}
     held = {start + key: value for part, start in prefixes.items() for key, value in job.settings.get(part, {}).items()}
     others = {column.protocol for column in spec.columns} - {job.protocol}  # whose settings apply to their own columns
     wanted = {key: value for key, value in row.settings.items() if key.partition(".")[0] not in others}
     is_tagged = not row.tag or any(row.tag in record.job.tags for record in group.records)
-    return (
-        is_tagged and all(name in ("", own) for name, own in names) and wanted.items() <= (held | job.overrides).items()
-    )
+    return is_named and is_tagged and wanted.items() <= (held | job.overrides).items()
 
 
 def _origin(score: Aggregate) -> tuple[object, ...]:
-    job = score.group.job
-    return score.group.scope, job.backbone, job.control or (job.pretrain_data, job.fingerprints.get("pretraining"))
+    group = score.group
+    return group.scope, group.job.backbone, group.job.control or group.pretraining_set
 
 
 def _run_name(score: Aggregate) -> str:
@@ -65,14 +59,14 @@ def _run_name(score: Aggregate) -> str:
 def _scores(spec: OwnTable, row: OwnRow, groups: Sequence[Group]) -> list[Aggregate | None]:
     """For each column, the score that fits with the fewest changed settings. All must be of one pretraining."""
 
-    def plainness(score: Aggregate) -> tuple[int, ...]:
+    def distance(score: Aggregate) -> tuple[int, ...]:
         return score.group.job.control_of != row.like, len(score.group.job.overrides), score.position
 
     own = list(aggregates_of(group for group in groups if _is_run_of(spec, row, group)))
     fitting = [
-        sorted((each for each in own if column.fits(*each.subject[1:])), key=plainness) for column in spec.columns
+        sorted((each for each in own if column.fits(*each.subject[1:])), key=distance) for column in spec.columns
     ]
-    is_tied = any(len(found) > 1 and plainness(found[0]) == plainness(found[1]) for found in fitting)
+    is_tied = any(len(found) > 1 and distance(found[0]) == distance(found[1]) for found in fitting)
     pretrainings = {str(found[0].group.job.settings.get("method")) for found in fitting if found}
     if is_tied or len(pretrainings) > 1 or len({_origin(each) for found in fitting for each in found}) > 1:
         runs = name_a_few((_run_name(each) for found in fitting for each in found), separator="; ")

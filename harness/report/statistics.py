@@ -34,7 +34,7 @@ class Sample:
     shapes: np.ndarray | None = None  # (pretrainings, seeds, test shapes), in the unit of the scores
     folds: bool = False  # each seed has test shapes of its own
     percent: bool = True
-    tuned: np.ndarray | None = None  # for voting: the scores of the fine-tuning seeds, one of which gave its model
+    tuned: np.ndarray | None = None  # for voting: each fine-tuning seed's score without it
 
     def at(self, seeds: Sequence[int]) -> "Sample":
         index = [self.seeds.index(seed) for seed in seeds]
@@ -104,7 +104,7 @@ def _between_runs(first: np.ndarray, second: np.ndarray, paired: bool) -> list[_
 
 
 def _interaction(table: np.ndarray) -> float:
-    """The variance that the runs and the items of a (runs, items) table would both count."""
+    """The run-by-item variance of a (runs, items) table's mean. Both the runs' and the items' variance hold it."""
     runs, items = table.shape
     if runs == 1:
         return 0
@@ -124,12 +124,13 @@ def _between_items(first: np.ndarray, second: np.ndarray, paired: bool, between_
 
 
 def _mean(array: np.ndarray, axis: int) -> np.ndarray:
+    """`array.mean(axis)`, without a copy where that axis has one entry."""
     return array.squeeze(axis) if array.shape[axis] == 1 else array.mean(axis)
 
 
 def compare(first: Sample, second: Sample) -> Comparison | None:
     """A two-sided test of the first mean less the second. None where the two have no fold in common."""
-    if first.folds and first.seeds != second.seeds:  # other folds are other problems
+    if first.folds and first.seeds != second.seeds:  # folds differ in difficulty, so only shared ones compare
         if not (shared := sorted(set(first.seeds) & set(second.seeds))):
             return None
         first, second = first.at(shared), second.at(shared)

@@ -55,7 +55,7 @@ def versions(job: Job) -> Facets:
 
 
 class Labeller[Key: Hashable]:
-    """Lengthens labels until no two things with a place in common, such as a table's column, share one."""
+    """Builds the shortest labels that tell things apart. Two clash only if they share a place, such as a column."""
 
     def __init__(self, places: Mapping[Key, Collection[Hashable]]) -> None:
         self.places = places
@@ -69,11 +69,11 @@ class Labeller[Key: Hashable]:
             self.labels[key] += tuple(text for name, text in describe(key).items() if name in names)
 
     def state(self, describe: Callable[[Key], Facets]) -> None:
-        """Names all that differs, whether or not anything clashes."""
+        """Adds each facet that differs between any two things, even if their labels do not clash."""
         self._extend(self.places, describe, [list(self.places)])
 
     def separate(self, describe: Callable[[Key], Facets], everyone: bool = False) -> None:
-        """Names what tells clashing things apart. Naming it for `everyone` keeps one run's columns on one row."""
+        """Adds the facets that tell clashing things apart. Adding them for `everyone` keeps each run on one row."""
         by_cell = defaultdict(list)
         for key, label in self.labels.items():
             for place in self.places[key]:

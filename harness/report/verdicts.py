@@ -42,7 +42,7 @@ def _on_other_hardware(ours: Aggregate, figure: Figure) -> bool:
 def _derived_differences(ours: Aggregate, figure: Figure) -> Iterator[tuple[str, bool]]:
     """The differences that only the figure reveals, each with whether it rules out a verdict."""
     group, job = ours.group, ours.group.job
-    if figure.pretrain_data not in (None, job.pretrain_data):  # others' weights do not name theirs
+    if figure.pretrain_data not in (None, job.pretrain_data):  # `unknown`, of imported weights, may be the paper's
         yield f"pretrained on {job.pretrain_data} (paper: {figure.pretrain_data})", job.pretrain_data != "unknown"
     if figure.precision not in ("", job.precision):
         yield f"{job.precision} (paper: {figure.precision})", False
@@ -59,7 +59,7 @@ def _derived_differences(ours: Aggregate, figure: Figure) -> Iterator[tuple[str,
 
 
 def _variance(ours: Aggregate, figure: Figure) -> float:
-    """The variance of the gap to a figure. Both sides have the same test shapes, so only the runs' noise counts."""
+    """The variance of the gap to a figure. Both sides have the same test shapes and folds, so those add none."""
     their_std, their_n = (None, 1) if FOLDS in (figure.spread, ours.group.job.spread) else (figure.std, figure.n or 1)
     our_std = ours.std if ours.n > 1 and ours.group.spread != FOLDS else their_std or 0  # one side's ± serves both
     variance = our_std**2 / max(ours.n, 1) + (our_std if their_std is None else their_std) ** 2 / their_n
@@ -77,10 +77,10 @@ def _check(ours: Aggregate, figure: Figure, others: Mapping[str, float], gap: fl
     least = LEAST_MARGIN if ours.score.unit == "%" else LEAST_MARGIN / 100 * abs(figure.mean)
     margin = COST_MARGIN * figure.mean if ours.score.cost else max(least, STANDARD_ERRORS * math.sqrt(variance))
 
-    def passes(gap: float) -> bool:  # as the tables round them
+    def passes(gap: float) -> bool:  # also if the tables round both to one number
         return abs(gap) <= margin or number(abs(gap), figure.mean) == number(margin, figure.mean)
 
-    # Another figure is ruled out if it would neither pass for the paper's, nor ours for it.
+    # A rival is ruled out if it lies beyond the margin from both the paper's figure and ours.
     alike = [name for name, own in others.items() if passes(own - figure.mean) or passes(figure.mean + gap - own)]
     nearest = min(alike, key=lambda name: abs(others[name] - figure.mean), default="")
     doubt = f"the margin does not rule out {nearest}" if nearest else "no rival or control to rule out" * (not others)

@@ -36,7 +36,8 @@ def _topic_sketches(
                 warn_left_out(f"exhibit {name!r} of {group.finished[0].path} ({fault})")
                 continue
             rows = [row.label for row in exhibit.rows] if isinstance(exhibit, Clouds) else []
-            shared = str([exhibit.model_dump(include={"kind", "title", "legend", "unit"}), rows])  # by its panels
+            # Exhibits share a figure only if they agree in all of these.
+            shared = str([exhibit.model_dump(include={"kind", "title", "legend", "unit"}), rows])
             figures.setdefault((name, shared), {})[group] = exhibit
     for (name, _), own in sorted(figures.items(), key=lambda item: item[0]):
         title = f"{next(iter(own.values())).title}: {joined(protocol, *topic)}"

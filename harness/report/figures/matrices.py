@@ -37,7 +37,7 @@ FEW_CLASSES = 16
 MOST_RUNS_OF_MANY_CLASSES = 4
 MOST_CLASSES = 1000
 MOST_CLASSES_NAMED = 60
-LEAST_POINTS_A_NUMBER = 9  # of a cell that shows its number
+LEAST_CELL_POINTS = 9  # a smaller cell does not show its number
 
 
 def _show_matrix(ax: Axes, values: np.ndarray, colours: Colormap, scale: Normalize) -> AxesImage:
@@ -148,7 +148,7 @@ def _confusion(study: Study, candidates: Sequence[Group], setting: str, names: S
         _name_classes(ax.xaxis, "predicted class" * (index + columns >= len(axes)), ticks, cell_points)
         _name_classes(ax.yaxis, "true class" * (index % columns == 0), ticks, cell_points)
         ax.tick_params(axis="x", labelrotation=90)
-        if cell_points >= LEAST_POINTS_A_NUMBER:
+        if cell_points >= LEAST_CELL_POINTS:
             _write_numbers(ax, matrix.mean, min(6, 0.48 * cell_points))
     _add_colour_bar(figure, axes, image, "share of the true class (%)", [1, 10, 25, 50, 75, 100])
     make_square(figure, axes[0])

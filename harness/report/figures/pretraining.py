@@ -76,7 +76,7 @@ def _paint(study: Study, chosen: Chosen) -> Painting:
         "A rank near 1 or a spread near 0 means that the features have collapsed." * bool(health),
         "Losses and their terms are means over an epoch, and do not compare across methods.",
         captions.spread("Lines and bands", samples, labels),
-        *captions.conditions(Chosen(labels, chosen.left_out)),
+        *captions.conditions(chosen.only(labels)),
         captions.not_shown(len(terms) - len(kept), "further terms"),
     ]
 

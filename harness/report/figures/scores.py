@@ -45,7 +45,7 @@ def _paint(study: Study, candidates: Sequence[Group]) -> Painting:
     scores, checks = list(aggregates_of(chosen.labels)), check_all(chosen.labels)
     # The headline metric, and any other total that a paper reports.
     firsts = {each.metric for each in map(headline, chosen.labels) if each}
-    shown = (each for each in scores if each.metric in firsts or (each in checks and "/" not in each.metric))
+    shown = (each for each in scores if each.metric in firsts or (each in checks and not each.is_breakdown))
     wanted = ordered_columns(Placed(each, (), each.column) for each in shown if not each.score.cost)
     panels, rows = wanted[:MOST_PANELS], unique(chosen.labels.values())
     labels = {each: chosen.labels[each.group] for each in scores if each.column in panels}

@@ -51,8 +51,8 @@ class Study:
         self.scored = "test" if split == "test" else "validation"
         self.name = [preset, *[DEMO] * (demo and preset != DEMO), *[split] * (split != "test")]
         self.title = joined(f"{preset} preset", "generated shapes" * demo, "on validation shapes" * (split != "test"))
-        self.pretrainings = [each for each in groups if each.job.kind == "pretrain" and not each.job.control]
-        self.protocols = grouped((each for each in groups if each.job.protocol), lambda each: each.job.stage, True)
+        self.pretrainings = [each for each in groups if each.job.pretrains]
+        self.protocols = grouped((each for each in groups if each.job.protocol), lambda g: g.job.stage, ordered=True)
 
     @staticmethod
     def _outcomes(group: Group) -> dict[Seeds, Outcome]:
@@ -79,20 +79,20 @@ def place(group: Group) -> tuple[str, str]:
 
 def headline(group: Group) -> Aggregate | None:
     """The first score that is neither a breakdown nor a cost."""
-    totals = (each for each in group.aggregates.values() if "/" not in each.metric and not each.score.cost)
-    return next((each.read("last") or each for each in totals), None)
+    totals = (each for each in group.aggregates.values() if not (each.is_breakdown or each.score.cost))
+    return next((each.main_reading for each in totals), None)
 
 
 def run_of(group: Group) -> str:
     """A hash of what stays the same when one run is scored on several datasets and settings."""
     job = group.job
     network = {part: values for part, values in job.settings.items() if part != "protocol"}
-    origin = job.control_of if job.control else [job.pretrain_data, job.fingerprints.get("pretraining")]
+    origin = job.control_of if job.control else group.pretraining_set
     return digest(job.method, job.backbone, origin, job.overrides, job.code, job.precision, network)
 
 
 def plainest_first(groups: Iterable[Group]) -> list[Group]:
-    """Sorts runs: current code first, then a control's recipe, the fewest changed settings, and the most recent."""
+    """Sorts runs: current code first, then those with a control, with the fewest changes, and the most recent."""
     groups = sorted(groups, key=lambda each: (len(each.job.overrides), each.job.per_point, -each.job.requested))
     controlled = {each.conditions for each in groups if each.job.control}
     return sorted(groups, key=lambda each: (each.superseded, each.conditions not in controlled))
@@ -113,7 +113,7 @@ class Chosen:
 def choose(candidates: Iterable[Group], most_runs: int = MOST_RUNS, name_backbones: bool = True) -> Chosen:
     """The runs that a figure shows, with their labels.
 
-    All are shown if they are few, and otherwise the plainest of each method, so never an arbitrary part of a sweep.
+    All are shown if they fit. Otherwise each method keeps only its plainest run, so no sweep is shown in part.
     If even those are too many, controls are dropped first, and then the oldest.
     """
     runs: dict[tuple[str, int], list[Group]] = defaultdict(list)

@@ -66,7 +66,7 @@ def _paint(study: Study, chosen: Chosen, tests: Tests, hardware: str, untimed: i
     longest = max(seconds[-1] for seconds in elapsed.values())
     unit = next((name for name, seconds in UNITS.items() if longest >= 3 * seconds), "s")
     probed = {each: found for each in chosen.labels if (found := health_curve(study, each, PROBE))}
-    probes = dict(list(grouped(probed, lambda each: each.job.pretrain_data, True).items())[:MOST_PROBE_PANELS])
+    probes = dict(list(grouped(probed, lambda each: each.job.pretrain_data, ordered=True).items())[:MOST_PROBE_PANELS])
     titles = [f"during pretraining on {data}" for data in probes] + [joined(name, *task[:2]) for name, task in tests]
     figure, axes = grid(titles, columns_for(len(titles), 3), 1.9)
     for ax, members in zip(axes, probes.values(), strict=False):
@@ -97,5 +97,5 @@ def _paint(study: Study, chosen: Chosen, tests: Tests, hardware: str, untimed: i
         captions.spread("Points and bars", samples, labels),
         "Grey levels are the same test without pretraining." * any(controls.values()),
         *captions.conditions(chosen),
-        f"Left out, with no time on this hardware alone: {counted(untimed, PRETRAINING_RUNS)}." * bool(untimed),
+        f"Left out, as not timed on this hardware alone: {counted(untimed, PRETRAINING_RUNS)}." * bool(untimed),
     ]

@@ -40,19 +40,19 @@ def _reading(each: Aggregate) -> str:
 
 
 class Details:
-    """Collects the scores that the page links to, and says what it shows of each."""
+    """The data of the dialog that opens when a score is clicked. The template registers each score by `index`."""
 
     def __init__(self, analyses: Sequence[Analysis]) -> None:
         self.checks = {each: check for analysis in analyses for each, check in analysis.checks.items()}
         self.tests: dict[Aggregate, list[tuple[Aggregate, Comparison]]] = defaultdict(list)
-        for _, ranking in (pair for analysis in analyses for own in analysis.rankings.values() for pair in own):
+        for ranking in (each for analysis in analyses for each in analysis.all_rankings):
             for (first, second), test in (item for item in ranking.comparisons.items() if item[1].tested):
                 self.tests[first].append((second, test))
                 self.tests[second].append((first, test.reversed()))
         self.scores: dict[Aggregate, int] = {}
 
     def index(self, score: Aggregate) -> int:
-        return self.scores.setdefault(score.read("last") or score, len(self.scores))
+        return self.scores.setdefault(score.main_reading, len(self.scores))
 
     def _facts(self, score: Aggregate) -> Iterator[tuple[str, str]]:
         yield from ((each.selection.capitalize(), _reading(each)) for each in map(score.read, ("last", "best")) if each)

@@ -1,4 +1,4 @@
-"""The report within 100 columns: the main tables, and last, where they stay on the screen, the answers."""
+"""The main tables within 100 columns. The findings follow them, so that they stay on the screen."""
 
 import re
 import textwrap
@@ -25,7 +25,7 @@ LEGEND = (
 )
 STYLE = Markup(one_line, marks=" [{}]", bold="{} ●")
 _GAP = "  "
-_HEADING_WIDTHS = (13, 10)  # with room and without; a heading wraps rather than widen its column more
+_HEADING_WIDTHS = (13, 10)  # at which a heading wraps, in a full table and in a brief one
 _LABEL_WIDTHS = (14, 40)  # narrowest and widest
 _SIGNS = {REPRODUCED: "✓", CONSISTENT: "≈"}
 _COLOURS = {f"{REPRODUCED}|✓": "green", f"{CONSISTENT}|≈": "yellow", ABOVE: "cyan", BELOW: "red"}

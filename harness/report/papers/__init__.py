@@ -59,7 +59,7 @@ class OwnRow(RowSpec):
     published: bool = False  # whether it shows the method's published figures, not its runs
     pretrain_data: str = ""
     precision: str = ""
-    like: str = ""  # the method whose control it is
+    like: str = ""  # for a control: the method whose network it copies
     tag: str = ""
     settings: dict[str, Any] = Field(default_factory=dict)
 
@@ -123,14 +123,14 @@ def papers() -> list[Paper]:
 
 @cache
 def rivals(method: str, subject: tuple[str, ...], mean: float) -> dict[str, float]:
-    """What the papers print for other methods on the task of a method's figure."""
+    """The other figures that the papers' tables give for the same task, by their names."""
     found, own_name = {}, method.replace("-", "")
     for table in (table for paper in papers() for table in paper.tables):
         for index, column in enumerate(table.columns):
             for row in table.rows if column.fits(*subject[1:]) else ():
                 figure = column.figure(published(row.method), row.backbone) if row.method else None
-                typed = re.match(r"([\d.]+)( h)?", str(row.values[index])) if row.values else None
-                value = figure.mean if figure else typed and float(typed[1]) * (3600 if typed[2] else 1)
+                typed = re.match(r"[\d.]+", str(row.values[index])) if row.values else None
+                value = figure.mean if figure else typed and float(typed[0])
                 is_own = row.method == method or row.name.lower().replace("-", "").startswith(own_name)
                 if value and not (is_own and value == mean):
                     found[f"{row.name}'s published figure"] = value

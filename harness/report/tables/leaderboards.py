@@ -24,8 +24,8 @@ def _ranked(analysis: Analysis, protocol: str) -> list[Placed]:
 
 
 def _unranked(analysis: Analysis, protocol: str) -> list[Aggregate]:
-    """The costs and the scores that are no headline, in one reading each. Their tables add the other reading."""
-    scores = (each for each in aggregates_of(analysis.main[protocol]) if (each.read("last") or each) is each)
+    """The costs and the scores outside the leaderboard, each in its main reading."""
+    scores = (each for each in aggregates_of(analysis.main[protocol]) if each.main_reading is each)
     return [each for each in scores if each.score.cost or each not in each.group.headlines]
 
 

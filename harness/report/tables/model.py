@@ -91,7 +91,7 @@ class Table:
         return replace(self, columns=[self.columns[at] for at in chosen], rows=rows)
 
     def written(self, style: Markup) -> Iterator[tuple[Row, str, list[list[str]]]]:
-        """Each row, the heading of the block that it starts, and the texts of its lines. The first has its labels."""
+        """For each row: the row, its block's heading if it starts one, and each line's texts, labels first."""
 
         def marked(text: str, notes: Notes) -> str:
             return text + style.marks.format(self.marked(notes)) if notes else text
@@ -131,7 +131,7 @@ def lift(parts: Sequence[Cell | Line | Row]) -> Notes:
 
 
 def annotated(table: Table) -> Table:
-    """Marks each note once, on the widest part of the table that it is true of. A row's first line has its notes."""
+    """Moves each note to the widest part that it is true of (cell, line, row or table), and gives it a letter."""
     for row in table.rows:
         for line in row.lines:
             line.notes = lift([c for c in line.cells if c.score] or [c for c in line.cells if c.text != ABSENT])

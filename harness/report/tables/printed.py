@@ -37,7 +37,7 @@ def _rows(table: PrintedTable, analysis: Analysis) -> tuple[list[Row], list[Plac
     rows = [(at, quoted_row(table, row, published(row.method))) for at, row in enumerate(table.rows) if placed]
     for row in score_rows(placed, columns, analysis.checks):
         rows.append((at := int(row.block), row))
-        unwanted = ("paper",) if at < len(table.rows) else ("paper", "gap")  # a gap is to the row above
+        unwanted = ("paper",) if at < len(table.rows) else ("paper", "gap")  # a gap needs its published row above it
         row.block, row.lines = "", [line for line in row.lines if line.name not in unwanted]
     return [row for _, row in sorted(rows, key=lambda pair: pair[0])], placed
 

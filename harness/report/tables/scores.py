@@ -51,7 +51,8 @@ def cautions(each: Aggregate) -> list[str]:
     if group.spread == PRETRAINING_RUNS and len(each.values) < group.planned_jobs:
         notes.append(f"only {len(each.values)} of {group.planned_jobs} jobs finished")
     known = (own for own in benchmarks().overlaps if own.dataset == job.dataset and not each.score.cost)
-    return notes + [own.note for own in known if own.pretrain_data in (None, not job.control and job.pretrain_data)]
+    pretrained_on = None if job.control else job.pretrain_data
+    return notes + [own.note for own in known if own.pretrain_data in (None, pretrained_on)]
 
 
 def run_notes(each: Aggregate, stated: Collection[str] = ()) -> Notes:
@@ -128,7 +129,7 @@ def score_rows(placed: Sequence[Placed], columns: Sequence[Column], checks: Chec
 
 
 def usual_counts(placed: Iterable[Placed]) -> Counts:
-    """What the caption says that ± is over, the commonest setting first. Cells that differ say so themselves."""
+    """Each setting's commonest n and spread, which the caption states. The commonest setting comes first."""
     seen = grouped((each.score for each in placed), lambda score: score.setting)
     counts = {setting: Counter((s.group.planned_n, s.group.spread) for s in own) for setting, own in seen.items()}
     commonest_first = sorted(counts.items(), key=lambda item: -item[1].total())

@@ -13,7 +13,6 @@ from harness.report.tables.model import Cell, Row, Table, annotated, filled, lif
 from harness.report.tables.scores import Placed, metric_name, ordered_columns, score_rows, spread_caption
 from harness.report.variants import SUPERSEDED, setting_labels
 from harness.report.words import amount, grouped, joined, number, unique
-from harness.runs.job import Job
 
 APART = "under another recipe, code or data than the rest of its block and column, so not comparable with them"
 TIME = "pretrain_seconds"
@@ -24,25 +23,20 @@ def _display(name: str) -> str:
     return benchmarks().names.get(name, name)
 
 
-def _pretraining_shapes(job: Job) -> str | None:
-    """The fingerprint of the pretraining set. Imported weights know only its name."""
-    return job.fingerprints.get("pretraining")
-
-
 def _placed(rankings: Sequence[Ranking]) -> Iterator[Placed]:
-    """Each score with its row. Large rankings come first, so a method shows the run that was measured as its rivals."""
-    trained = grouped((each.job for each in rankings if not each.job.control), lambda job: job.pretrain_data)
-    sets = {name: unique(filter(None, map(_pretraining_shapes, jobs))) for name, jobs in trained.items()}
+    """Each score with its row. Large rankings come first, so a method's cell shows the run with the most rivals."""
+    sets = unique(each.entries[0].group.pretraining_set for each in rankings if not each.job.control)
     for ranking in sorted(rankings, key=lambda r: (-len(r.entries), len(r.job.overrides), -r.job.requested)):
-        job, origin = ranking.job, "without pretraining"
-        if not job.control:
-            versions = sets[job.pretrain_data]
-            origin = f"pretrained on {_display(job.pretrain_data)}"
-            if not (shapes := _pretraining_shapes(job)):
+        first, origin = ranking.entries[0].group, "without pretraining"
+        if not first.job.control:
+            data, fingerprint = first.pretraining_set
+            versions = [version for name, version in sets if name == data and version]
+            origin = f"pretrained on {_display(data)}"
+            if not fingerprint:
                 origin += " (imported)" if versions else ""
             elif len(versions) > 1:
-                origin += f" (version {versions.index(shapes) + 1})"
-        block = joined(_display(job.backbone), origin, SUPERSEDED * ranking.entries[0].group.superseded)
+                origin += f" (version {versions.index(fingerprint) + 1})"
+        block = joined(_display(first.job.backbone), origin, SUPERSEDED * first.superseded)
         for each, job in ((each, each.group.job) for each in ranking.entries):
             own = {key: v for key, v in job.overrides.items() if key.partition(".")[0] not in ("recipe", job.protocol)}
             changes = list(setting_labels(own).values())
@@ -57,7 +51,9 @@ def _size_cell(group: Group, detail: str) -> Cell:
     if not records or (detail == TIME and group.job.control):
         return Cell()
     if detail == TIME:  # times from different machines have no meaningful mean
-        places = grouped(records, lambda each: each.timed_on or f"{each.hardware}, which it shared or was moved to")
+        places = grouped(
+            records, lambda each: each.timed_on or f"{each.hardware}, beside other work or partly elsewhere"
+        )
         place = max(places, key=lambda name: (bool(places[name][0].timed_on), len(places[name])))
         value = fmean(float(record.details[TIME]) for record in places[place])
         return Cell(amount("s", value), notes=(f"timed on {place}",), order=value)
@@ -67,7 +63,7 @@ def _size_cell(group: Group, detail: str) -> Cell:
 
 
 def _shorten(row: Row) -> None:
-    """Leaves gains to the leaderboards, and keeps `best` only beside a paper's figure and a gap only with a verdict."""
+    """Drops the gains, each gap without a verdict, and each `best` without a published figure."""
     lines = {line.name: line.cells for line in row.lines}
     for index, figure in enumerate(lines.get("paper", ())):
         if not lines["gap"][index].verdict:
@@ -81,7 +77,7 @@ def _shorten(row: Row) -> None:
 def summary_tables(analysis: Analysis) -> Iterator[Table]:
     """The summary table, or none if the runs are all costs or rows of sweeps."""
     placed, headings = [], dict[Column, tuple[str, ...]]()
-    candidates = list(_placed([ranking for own in analysis.rankings.values() for _, ranking in own]))
+    candidates = list(_placed(list(analysis.all_rankings)))
     for protocol, own in grouped(candidates, lambda each: each.score.group.job.stage, ordered=True).items():
         rows_with = Counter(column for column, _ in {(each.column, each.row) for each in own})
         dataset, setting, metric = chosen = max(ordered_columns(own), key=rows_with.__getitem__)

@@ -16,7 +16,7 @@ from harness.words import name_a_few
 
 
 def _ablation_table(sweep: Sweep, ablation: Ablation, placed: list[Placed], checks: Checks, caption: str) -> Table:
-    """An ablation's table. As in the papers each setting has one row, so its readings are columns, not lines."""
+    """An ablation's table. As in the papers, each variant takes one line, so its readings are columns."""
     by_label = {sweep.rows[each.score.group]: each for each in placed}
     printed = {row.label: Cell() if row.mean is None else Cell(str(row.mean)) for row in ablation.rows}
     printed |= {label: Cell() for label in by_label if label not in printed}  # rows that its file no longer has
