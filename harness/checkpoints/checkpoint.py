@@ -29,7 +29,7 @@ OWN_LAYOUT = "pointssl-bench"
 class Checkpoint:
     path: Path
     layout: str
-    found: Weights  # with the source's settings; `weights` gives those to use
+    found: Weights  # with the settings that it was trained with; `weights` applies a user's changes
     left_out: tuple[str, ...]  # the modules that are no part of the backbone
     reset: tuple[str, ...]  # the BatchNorm statistics that held a NaN
 
@@ -60,9 +60,9 @@ class Checkpoint:
             f"  {self.found.backbone.name}: {values}",
             "  To change a setting that the weights do not fix: --set backbone.KEY=VALUE",
         ]
-        return (
-            [*lines, f"  Left out, as no part of the backbone: {name_a_few(self.left_out)}"] if self.left_out else lines
-        )
+        if self.left_out:
+            lines.append(f"  Left out, as no part of the backbone: {name_a_few(self.left_out)}")
+        return lines
 
     def repairs(self) -> list[str]:
         return [f"BatchNorm statistics with NaN were reset: {name_a_few(self.reset)}"] if self.reset else []

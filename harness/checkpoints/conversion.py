@@ -62,7 +62,7 @@ def translated(tensors: dict[str, Tensor], translation: Translation, stored: dic
     network = translation.network
     ours = {key: our_key for key in tensors if (our_key := translation.our_key(key))}
     used = [key for key in ours if _last_name(key) != COUNTER]
-    if sum(tensors[key].numel() for key in used) > MOST_GIGABYTES * 10**9 // 4:  # a view can dwarf its file
+    if sum(tensors[key].numel() for key in used) > MOST_GIGABYTES * 10**9 // 4:  # a view may be larger than its file
         raise RefusedError(f"holds a backbone over the limit of {MOST_GIGABYTES} GB")
     _refuse_any({"Not arrays of real numbers": [key for key in used if not _is_plain(tensors[key])]})
     sources = {ours[key]: key for key in reversed(used)}

@@ -32,7 +32,7 @@ class _Recognisable(BaseModel):
 
 
 class Network(_Recognisable):
-    """One backbone under other names. Its keys are read without the layout's prefix."""
+    """How other repositories name the tensors of one of our backbones, after the layout's prefix."""
 
     backbone: str = ""
     modules: dict[str, list[str]] = {}  # our name, and all those under which the same module is stored
@@ -70,6 +70,7 @@ def _numbered(key: str) -> tuple[str, str]:
 
 
 def _rename(key: str, modules: dict[str, list[str]]) -> list[str]:
+    """The names that `modules` gives a key. Empty if it is not listed."""
     for general, number in ((key, ""), _numbered(key)):
         if general in modules:  # a tensor that belongs to no layer, or has another name within it
             return [name.replace(BLOCK_NUMBER, number) for name in modules[general]]
@@ -81,6 +82,8 @@ def _rename(key: str, modules: dict[str, list[str]]) -> list[str]:
 
 @dataclass(frozen=True)
 class Translation:
+    """Renames keys between a recognised file and our backbone."""
+
     layout: Layout
     network: Network
     prefix: str

@@ -52,6 +52,7 @@ def import_archive(archive: Path, folder: Path) -> list[Path]:
 
 
 def install(archive: Path, scratch: Path, folder: Path) -> list[Path]:
+    """Unpacks an archive in `scratch`, moves its benchmarks into `folder`, and returns their new places."""
     # Named after the archive, since some layouts are known by their folder's name and some archives have no top folder.
     unpacked = scratch / "unpacked" / (archive.name.partition(".")[0] or "archive")
     unpacked.mkdir(parents=True)
@@ -116,7 +117,7 @@ def _untar(path: Path, target: Path) -> None:
                 archive.extract(member, target, set_attrs=False, filter="data")
             advance(packed.tell() // MIB - shown)
             shown = packed.tell() // MIB
-        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes a cut for the end
+        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile misses some truncations
             raise EOFError
         while stream.read(MIB):  # gzip checks its CRC only at the very end
             pass

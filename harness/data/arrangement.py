@@ -29,11 +29,13 @@ class Place(NamedTuple):
 
 @dataclass
 class Arrangement:
+    """The files of each split, and what was left out or is wrong."""
+
     members: dict[str, list[Member]] = field(default_factory=lambda: {split: [] for split in SPLITS})
     differences: list[Difference] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     splits: set[str | None] = field(default_factory=set)  # those that the user gave
-    tables: list[str] = field(default_factory=list)
+    tables: list[str] = field(default_factory=list)  # text files beside the folders, which are not clouds
 
     def leave_out(self, kind: str, reason: str, files: list[str]) -> None:
         if files:
@@ -51,6 +53,7 @@ def split_named(name: str, others: set[str]) -> str | None:
 
 
 def places_of(files: list[str]) -> dict[str, Place]:
+    """The split and class folders that each file's path gives."""
     parents = {file: file.rpartition("/")[0] for file in files}
     # ShapeNetPart's way is to keep the clouds in points/, beside points_label/.
     paths = {parent: [*filter(None, re.sub("(^|/)points$", "", parent).split("/"))] for parent in set(parents.values())}
@@ -62,7 +65,7 @@ def places_of(files: list[str]) -> dict[str, Place]:
             break
         depth += 1
     if depth and all(len(path) == depth + 1 and splits[path[-1].lower()] for path in paths.values()):
-        depth -= 1  # it holds split folders with no classes in them, so it is the class
+        depth -= 1  # in mug/train/file, a lone mug/ is the class and no wrapper
     if {*splits.values()} == {None, "train"} and len(level) > 1 and all(len(p) <= depth + 1 for p in paths.values()):
         splits = dict.fromkeys(splits)  # train/ beside car/ and bus/ is a class
 
@@ -82,13 +85,14 @@ def arrange(places: dict[str, Place], lists: dict[Path, str]) -> Arrangement:
     splits = found.splits = {place.split for place in places.values()} - {None}
     # Tables about the data often lie beside its folders.
     nested = {file: place for file, place in places.items() if any(place) or not file.lower().endswith(TABLES)}
-    scored, rest = ({p.folders[:1] for p in nested.values() if bool(p.split) == side} for side in (True, False))
+    inside = {place.folders[:1] for place in nested.values() if place.split}  # the class folders within splits
+    outside = {place.folders[:1] for place in nested.values() if not place.split}
     if splits:
-        has_classes = any(scored) if "train" in splits else all(rest) and scored <= rest
-    else:  # a few stray files do not unmake the classes, and one folder for each scan is not one class for each
+        has_classes = any(inside) if "train" in splits else all(outside) and inside <= outside
+    else:  # the folders are classes despite a few stray files, but not if each holds only one scan
         shapes = {file.rpartition(".")[0] for file, place in nested.items() if len(place.folders) == 1}
         strays = sum(len(place.folders) != 1 for place in nested.values())
-        has_classes = 1 < len(rest - {()}) < len(shapes) and strays <= max(2, len(nested) / 4)
+        has_classes = 1 < len(outside - {()}) < len(shapes) and strays <= max(2, len(nested) / 4)
         has_classes &= 2 * len(nested) >= len(places)
     if has_classes or "train" in splits:
         found.tables, places = [file for file in places if file not in nested], nested
@@ -153,12 +157,8 @@ def _by_lists(places: dict[str, Place], lists: dict[Path, str], found: Arrangeme
             labelled = None if named(line, split) else re.fullmatch(r"(.+?)[\s,;]+([^\s,;]+)", line)
             files = named(labelled[1] if labelled else line, split)
             if len({file.rpartition(".")[0] for file in files}) != 1 and not line.startswith("#"):
-                found.problems.append(
-                    Problem(
-                        f"{line} in {path.name}",
-                        f"could be any of {name_a_few(files, 3)}" if files else "names no file",
-                    )
-                )
+                reason = f"could be any of {name_a_few(files, 3)}" if files else "names no file"
+                found.problems.append(Problem(f"{line} in {path.name}", reason))
             for file in files:
                 folders = (labelled[2],) if labelled and not has_class_folders else places[file].folders
                 listed[file] = Place("test" if places[file].split == "test" else split, folders)

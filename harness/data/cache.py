@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -25,11 +25,11 @@ def cached(name: str, folder: Path, reading: str, files: Iterable[str], read: Ca
     """A folder's dataset, converted again if any of its `files` changed. `reading` names the way that it is read."""
     entry = cache_folder() / _digest([str(folder.resolve()), reading])
     current = entry / _digest(_states(folder, files))
-    unconverted = suppress(OSError, ValueError, EOFError, BadZipFile)  # or damaged since
-    with unconverted:  # before any lock, which a read-only disk could not take
+    unless_absent_or_damaged = suppress(OSError, ValueError, EOFError, BadZipFile)
+    with unless_absent_or_damaged:  # before any lock, which a read-only disk could not take
         return unpack(current, name)
     with _writing_cache(), _lock(entry, name):
-        with unconverted:
+        with unless_absent_or_damaged:  # another process may have converted it meanwhile
             return unpack(current, name)
         shutil.rmtree(entry, ignore_errors=True)
         entry.mkdir(exist_ok=True)
@@ -77,15 +77,10 @@ def _writing_cache() -> Iterator[None]:
         ) from error
 
 
-@contextmanager
-def _lock(entry: Path, name: str) -> Iterator[None]:
+def _lock(entry: Path, name: str) -> AbstractContextManager[object]:
     lock = FileLock(entry.with_suffix(".lock"))
     try:
-        lock.acquire(timeout=2)
+        return lock.acquire(timeout=2)
     except Timeout:
         console.print(f"Waiting for another process to finish converting {name}.")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+        return lock.acquire()

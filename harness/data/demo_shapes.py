@@ -137,7 +137,7 @@ def _unit_surface(kind: str, count: int, random: np.random.Generator, half_sizes
     angle, height = random.uniform(0, 2 * np.pi, count), random.uniform(-1, 1, count)
     if kind == "box":
         points = random.uniform(-1, 1, (count, 3))
-        # A face's area is the volume over the side across it; the least exponential race picks in that proportion.
+        # Picks a face in proportion to its area, which is the volume divided by the side perpendicular to it.
         face = (random.exponential(size=(count, 3)) * half_sizes).argmin(1)
         points[np.arange(count), face] = np.sign(height)
         return points

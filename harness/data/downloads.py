@@ -135,6 +135,7 @@ def _download(path: Path, mirrors: tuple[str, ...], checksums: tuple[str, ...], 
 
 
 def _stream(url: str, path: Path, algorithm: str) -> str:
+    """Saves a download, and returns its digest."""
     digest = hashlib.new(algorithm, usedforsecurity=False)
     with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response, path.open("wb") as file:
         response.raise_for_status()

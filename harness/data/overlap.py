@@ -21,7 +21,7 @@ from harness.data.shapes import STORED_POINTS, TO_Y_UP
 ROUNDING = 0.008  # how far float16 can move a point of a cloud that is not centred
 SAMPLING_NOISE = 3.0  # two draws of n points from one shape have moments within this over √n
 FEWEST_POINTS_OF_A_DRAW = 256  # fewer say too little about the surface that they came from
-TURNS = np.array(
+TURNS = np.array(  # the 48 ways to swap and flip the axes
     [np.eye(3)[list(axes)] * sign for axes in permutations(range(3)) for sign in product((1, -1), repeat=3)]
 )
 USUAL_TURNS = np.array([TO_Y_UP["y"], TO_Y_UP["z"], TO_Y_UP["-z"]])
@@ -102,6 +102,7 @@ def _tolerance(sizes: np.ndarray, size: int) -> np.ndarray:
 
 
 def _nearest_first(tree: Any, moments: np.ndarray, within: float) -> Iterator[tuple[float, int]]:
+    """The distance and row of each shape whose moments are `within` reach, nearest first."""
     seen: set[int] = set()
     while True:
         for distance, row in zip(*tree.query(moments, 4 * len(seen) + 3, distance_upper_bound=within), strict=True):

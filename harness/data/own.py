@@ -63,6 +63,7 @@ def _lists(folder: Path, clouds: list[str]) -> dict[str, str]:
 
 
 def _arranged(folder: Path, files: list[str]) -> Arrangement:
+    """The folder's clouds by split and class, with a note or a problem for the files that cannot be read."""
     clouds = [file for file in files if file.lower().endswith(tuple(READERS))]
     unread = [file for file in files if not file.lower().endswith((*READERS, LABELS_ENDING))]
     lists = _lists(folder, clouds)
@@ -74,9 +75,9 @@ def _arranged(folder: Path, files: list[str]) -> Arrangement:
     found.leave_out("formats", "files of other formats", unread)
     places = {file: (split, folders[:1]) for file, (split, folders) in places_of(clouds + unread).items()}
     read = {places[file] for file in clouds}
-    is_pile = not any(name for _, name in found.members["train"]) and (None, ()) in read
+    is_unsorted = not any(name for _, name in found.members["train"]) and (None, ()) in read
     for file in unread:  # leaving out a whole class or split would change the task
-        if places[file] not in read and (places[file][0] or (places[file][1] and not is_pile)):
+        if places[file] not in read and (places[file][0] or (places[file][1] and not is_unsorted)):
             reason = f"is in a class or split with no file that can be read; these kinds can: {', '.join(READERS)}"
             found.problems.append(Problem(file, reason))
     return found
@@ -109,9 +110,9 @@ def _read_folder(folder: Path, files: list[str], up_axis: str | None, columns: s
         labels: dict[str, int | None] = {name: index for index, name in enumerate(names)}
     else:
         unused = [file for file, _ in members["test"] + members["val"]]
-        found.leave_out("test", "with no classes, test and validation files", unused)
+        found.leave_out("test", "as there are no labels, the test and validation files", unused)
         order = {file: index for index, file in enumerate(files)}
-        members = {"val": [], "test": []} | {"train": sorted(members["train"], key=lambda member: order[member[0]])}
+        members = {"train": sorted(members["train"], key=lambda member: order[member[0]]), "val": [], "test": []}
         labels = {name: None for _, name in members["train"]}
 
     def shapes(split: str) -> Iterator[Shape | Problem]:

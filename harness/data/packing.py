@@ -17,6 +17,7 @@ from harness.errors import HarnessError
 from harness.progress import progress
 from harness.words import name_a_few
 
+SPLITS = ("train", "test", "val")
 MAX_PADDING = 4  # stored points over real points; beyond it, the largest clouds are cut instead
 SHAPES_PER_PROGRESS_STEP = 16
 MAX_PARTS_PER_CLASS = 256
@@ -29,9 +30,9 @@ class PartCensus:
 
     def __init__(self) -> None:
         self.values: defaultdict[int, set[int]] = defaultdict(set)
-        self.without: list[str] = []
-        self.guessed = False
-        self.named = False
+        self.without: list[str] = []  # the shapes that have no part labels
+        self.guessed = False  # whether any labels came from a column without a name
+        self.named = False  # whether any came from a named column, array or file
 
     def add(self, shape: Shape) -> None:
         if shape.parts is None or shape.label is None or (shape.parts == UNLABELLED).all():
@@ -145,13 +146,14 @@ class _SplitWriter:
 
 
 def pack(contents: Contents, folder: Path, source: str) -> None:
+    """Writes a dataset into a folder, for `unpack` to map. `source` names it in messages."""
     census = PartCensus() if contents.category_parts is None else None
-    train, test, val = writers = [_SplitWriter(folder, split) for split in ("train", "test", "val")]
+    train, test, val = writers = [_SplitWriter(folder, split) for split in SPLITS]
     with progress(f"Converting {source}", contents.count) as advance:
         for writer, shapes in zip(writers, (contents.train, contents.test, contents.val), strict=True):
             writer.fill(shapes, census, advance)
     if problems := train.problems + test.problems + val.problems:
-        raise problems_error(source, dict.fromkeys(problems))
+        raise problems_error(source, problems)
     if not train.sizes:
         raise HarnessError(f"{source} has no training shapes.")
 
@@ -191,8 +193,8 @@ def pack(contents: Contents, folder: Path, source: str) -> None:
         "details": [printable(line) for line in (*readings, *contents.details)],
         "up_axis": contents.up_axis,
     }
-    if contents.up_axis:
-        summary |= _copies_to_drop(writers, [_mapped(folder, writer.stem.name, summary) for writer in writers], source)
+    if contents.up_axis:  # a user's own data
+        summary |= _copies_to_drop(folder, summary, source)
     else:  # a benchmark stays as the papers used it
         trained = dict(zip(train.digests, train.names, strict=True))
         pairs = [(name, trained[key]) for key, name in zip(test.digests, test.names, strict=True) if key in trained]
@@ -200,23 +202,24 @@ def pack(contents: Contents, folder: Path, source: str) -> None:
     (folder / "dataset.json").write_text(json.dumps(summary))
 
 
-def _copies_to_drop(writers: list[_SplitWriter], splits: list[Split], source: str) -> dict[str, Any]:
+def _copies_to_drop(folder: Path, summary: dict[str, Any], source: str) -> dict[str, Any]:
     """The shapes that are in two splits, and the rows to drop: test wins over validation, and that over training."""
-    (train, test, val), pairs = range(3), []
-    dropped: dict[int, set[int]] = {train: set(), val: set()}
-    for lower, higher in ((train, test), (train, val), (val, test)):
+    splits: dict[str, Any] = {split: _mapped(folder, split, summary) for split in SPLITS}
+    dropped: dict[str, set[int]] = {"train": set(), "val": set()}
+    pairs = []
+    for lower, higher in (("train", "test"), ("train", "val"), ("val", "test")):
         for row, other in shared_shapes(splits[lower], splits[higher]):
             dropped[lower].add(row)
-            pairs.append((writers[higher].names[other], writers[lower].names[row]))
-    labels = writers[train].labels
-    if emptied := set(labels) - {label for row, label in enumerate(labels) if row not in dropped[train]}:
-        copy = writers[train].names[labels.index(min(emptied))]
+            pairs.append((splits[higher].names[other], splits[lower].names[row]))
+    labels = splits["train"].labels.tolist() if summary["class_names"] else []
+    if emptied := set(labels) - {label for row, label in enumerate(labels) if row not in dropped["train"]}:
+        copy = splits["train"].names[labels.index(min(emptied))]
         original = next(scored for scored, trained in pairs if trained == copy)
         raise HarnessError(
             f"In {source}, every training shape of {len(emptied):,} of the classes is also a scored shape, such as "
             f"{copy} = {original}. Give training and test different shapes."
         )
-    return {"duplicates": pairs, "dropped": {"train": sorted(dropped[train]), "val": sorted(dropped[val])}}
+    return {"duplicates": pairs, "dropped": {split: sorted(rows) for split, rows in dropped.items()}}
 
 
 def _mapped(folder: Path, split: str, summary: dict[str, Any]) -> Split:
@@ -239,7 +242,7 @@ def _mapped(folder: Path, split: str, summary: dict[str, Any]) -> Split:
 
 def unpack(folder: Path, name: str) -> Dataset:
     summary = json.loads((folder / "dataset.json").read_text())
-    train, test, val = (_mapped(folder, split, summary) for split in ("train", "test", "val"))
+    train, test, val = (_mapped(folder, split, summary) for split in SPLITS)
     duplicates, dropped = tuple(map(tuple, summary["duplicates"])), summary["dropped"]
     differences = summary["differences"]
     if duplicates:

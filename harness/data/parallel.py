@@ -8,11 +8,11 @@ from pathlib import Path
 from harness.data.shapes import Problem, Shape, shape_or_problem
 from harness.errors import HarnessError
 
-SECONDS_WORTH_WORKERS = 5.0  # starting them takes about one
+SECONDS_WORTH_WORKERS = 5.0  # starting them takes about a second
 SECONDS_OF_TRIAL = 0.2
 MAX_WORKERS = 16
 FILES_PER_TASK = 32
-TASKS_PER_WORKER = 8  # in one round, whose shapes are all that can wait in memory
+TASKS_PER_WORKER = 8  # in one round; at most one round's shapes wait in memory
 
 Entry = tuple[str, int | None]  # a path inside the dataset's folder, and the label of its shape
 

@@ -39,7 +39,7 @@ class Shape:
     reading: str = ""  # which of the file's columns were taken, and which left out
     up_axis: str | None = None  # where the file's format or header states it
     is_image: bool = False  # a depth image, in which some pixels have no return
-    dropped: int = 0  # rows that marked no return
+    dropped: int = 0  # how many rows were dropped because the scanner got no return
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,13 @@ class Contents:
     category_parts: tuple[tuple[int, ...], ...] | None = ()  # None: number whatever parts the shapes have
     differences: tuple[Difference, ...] = ()  # their keys and texts lack the dataset's name
     val: Iterable[Shape | Problem] = ()
-    up_axis: str | None = None  # set for a user's own data alone
+    up_axis: str | None = None  # None for a benchmark, and never for a user's own data
     details: tuple[str, ...] = ()
-    shuffle: bool = False  # each cloud's points and parts, where the first points of a file do not cover its shape
+    shuffle: bool = False  # whether to shuffle each cloud, because a file's first points do not cover its shape
 
 
 def untrained_class(name: str, class_name: str) -> Problem:
-    return Problem(name, f"is a test shape of the class {class_name!r}, which has no training shape")
+    return Problem(name, f"is of the class {class_name!r}, which has no training shape")
 
 
 def printable(text: str) -> str:

@@ -20,7 +20,7 @@ SEEDED_SPLIT = Difference("split", "seeded", f"the test set is a seeded {HELD_OU
 
 
 def held_out(classes: Sequence[str], names: Sequence[str], at_least: int = 1) -> list[bool]:
-    """Which shapes are scored: a fifth of each class, and `at_least` where that leaves as many to train on.
+    """Which shapes are scored: a fifth of each class, or `at_least` if that is more and the class has twice as many.
 
     Names are ranked by their hash, so the split is the same on every machine and barely moves when files are added.
     A file's ending is ignored, so that one shape saved in two formats cannot fall on both sides.

@@ -59,6 +59,7 @@ def _parts_key(shard: Any) -> str:
 
 
 def _count(shard: Any, keys: Sequence[str]) -> int:
+    """The number of shapes in a shard, which must have a row for each in all of these arrays."""
     if absent := [key for key in keys if not getattr(shard.get(key), "shape", None)]:
         raise HarnessError(f"no array named {' or '.join(absent)}")
     if any(len(shard[key]) != shard["label"].size for key in keys):

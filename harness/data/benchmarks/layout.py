@@ -1,4 +1,4 @@
-"""What a benchmark's reader provides."""
+"""How a benchmark lies on disk, and what the readers of all benchmarks share."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from harness.data.formats.clouds import read_cloud
 from harness.data.shapes import Contents, Problem, Shape, checked, normalised, shape_or_problem
 from harness.errors import HarnessError
 
@@ -24,7 +25,7 @@ class Layout:
     shapes: tuple[int, int]  # training and test
     classes: int
     points: int | None = None  # where every shape has as many
-    release: tuple[str, str] | None = None  # its name and a phrase, where even a complete copy is not the papers'
+    release: tuple[str, str] | None = None  # the value and text of a difference, if the papers used another release
 
 
 def list_entries(path: Path) -> list[str]:
@@ -35,9 +36,15 @@ def list_entries(path: Path) -> list[str]:
         raise HarnessError(f"Cannot read {path}: {error.strerror}. Restore it from the dataset's archive.") from error
 
 
+def read_normalised(path: Path) -> Shape:
+    """Every row of a file's first three columns, centred in the unit sphere."""
+    return normalised(read_cloud(path, columns="x,y,z", every_row=True))
+
+
 def labelled(
     points: np.ndarray, label: int, classes: int, parts: np.ndarray | None = None, allowed: Sequence[int] = ()
 ) -> Shape:
+    """A checked shape, whose label must be one of the classes and whose parts must be among those `allowed`."""
     if not 0 <= label < classes:
         raise HarnessError(f"has label {label}, outside 0 to {classes - 1}")
     shape = checked(Shape(points, parts))

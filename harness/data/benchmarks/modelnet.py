@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.data.benchmarks.hdf5 import read_shards, shards
-from harness.data.benchmarks.layout import Layout, labelled_arrays, list_entries
+from harness.data.benchmarks.layout import Layout, labelled_arrays, list_entries, read_normalised
 from harness.data.formats.arrays import load_pickle
 from harness.data.formats.clouds import read_cloud
 from harness.data.parallel import read_files
@@ -47,10 +47,6 @@ def _holds_text(folder: Path) -> bool:
 
 def _text_files(folder: Path) -> list[list[str]]:
     return [[f"{shape.rpartition('_')[0]}/{shape}.txt" for shape in list_entries(folder / name)] for name in ID_LISTS]
-
-
-def _read_text(path: Path) -> Shape:
-    return normalised(read_cloud(path, columns="x,y,z", every_row=True))
 
 
 def _caches(folder: Path) -> list[str]:
@@ -110,7 +106,7 @@ _TEXT = Layout(
     "modelnet40_normal_resampled",
     _holds_text,
     lambda folder: [*ID_LISTS, *(file for files in _text_files(folder) for file in files)],
-    lambda folder: _read_class_folders(folder, _text_files(folder), _read_text),
+    lambda folder: _read_class_folders(folder, _text_files(folder), read_normalised),
     shapes=(9843, 2468),
     classes=len(CLASSES),
     points=10000,

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.data.benchmarks.layout import Layout, labelled_arrays, list_entries
+from harness.data.benchmarks.layout import Layout, labelled_arrays, list_entries, read_normalised
 from harness.data.formats.arrays import read_array, read_header
-from harness.data.formats.clouds import read_cloud
 from harness.data.parallel import read_files
 from harness.data.places import download_folder
-from harness.data.shapes import Contents, Problem, Shape, normalised, parsing, problems_error
+from harness.data.shapes import Contents, Problem, Shape, parsing, problems_error
 from harness.errors import HarnessError, MissingDataError
 
 CLOUDS = "shapenet_pc"
@@ -38,10 +37,6 @@ def _npy_files(folder: Path) -> list[str]:
     return [*map(str, lists), *(f"{CLOUDS}/{name}" for path in lists for name in list_entries(path))]
 
 
-def _read_cloud(path: Path) -> Shape:
-    return normalised(read_cloud(path, columns="x,y,z", every_row=True))
-
-
 def _read_npy(folder: Path) -> Contents:
     train, test = map(list_entries, _lists(folder))
     if others := [name for name in train + test if not name.endswith(".npy")]:
@@ -50,7 +45,7 @@ def _read_npy(folder: Path) -> Contents:
 
     def shapes(names: list[str]) -> Iterator[Shape | Problem]:
         entries = [(f"{CLOUDS}/{name}", synsets.index(name.partition("-")[0])) for name in names]
-        return read_files(folder, entries, _read_cloud)
+        return read_files(folder, entries, read_normalised)
 
     return Contents(shapes(train), shapes(test), len(train + test), tuple(synsets))
 

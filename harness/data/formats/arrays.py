@@ -35,8 +35,10 @@ def read_array(file: IO[bytes]) -> np.ndarray:
 
 
 def _is_image(array: np.ndarray) -> bool:
-    """Whether (rows, columns, values) is a depth image: its pixels resemble their neighbours, or it is too small and
-    too square for each row to be a cloud."""
+    """Whether an array (rows, columns, values) is one depth image, and not a cloud in each row.
+
+    It is if its pixels resemble their neighbours, or if it is small and nearly square.
+    """
     pixels = array[:256, :256, :3].astype(float)
     spread, *steps = (
         np.nan_to_num(np.abs(change), posinf=0).mean()

@@ -31,7 +31,10 @@ LABELS_ENDING = ".seg"
 
 
 def read_cloud(path: Path, labels: Path | None = None, columns: str | None = None, every_row: bool = False) -> Shape:
-    """A file's cloud, in its own coordinates. `labels` is a file of its points' parts, and `columns` is `--columns`."""
+    """A file's cloud, in its own coordinates. `labels` is a file of its points' parts, and `columns` is `--columns`.
+
+    `every_row` is for benchmarks: it keeps the rows that, in a user's file, would stand for missing data.
+    """
     ending = path.suffix.lower()
     size, limit = path.stat().st_size, MAX_MESH_BYTES if ending in MESH_ENDINGS else MAX_FILE_BYTES
     if size == 0:

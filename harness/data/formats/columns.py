@@ -27,6 +27,7 @@ Fetch = Callable[[list[int]], list[np.ndarray]]  # reads the columns at those pl
 
 
 def plain(name: str) -> str:
+    """A column's name without case, unit or prefix: `Position X (m)` gives `x`."""
     return DECORATION.sub("", UNIT.sub("", name).strip().lower())
 
 

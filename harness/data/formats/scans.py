@@ -56,7 +56,7 @@ def _ply_type(name: str, order: Any) -> np.dtype:
 
 
 def _ply_binary(file: IO[bytes], count: int, properties: list[Property]) -> list[Any]:
-    """A column for each property. Rows are first taken to be alike, and read one by one only if their lists differ."""
+    """A column for each property. Rows are read in one go, or one by one if their lists differ in length."""
     start = file.tell()
 
     def row() -> list[Any]:

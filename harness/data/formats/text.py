@@ -23,10 +23,12 @@ COLUMN_NAME = re.compile("|".join([r"[a-z]\d?|.[xyz]|id|nr|index|time|lat|lon|l\
 Line = tuple[int, str]  # its number and its text
 
 
-def read_text(path: Path, columns: str | None = None) -> Shape:
+def read_text(path: Path, columns: str | None) -> Shape:
     if path.stat().st_size > 6 * MAX_POINTS:  # counting lines is far quicker than parsing them
         with path.open("rb") as raw:
-            check_point_count(sum(block.count(b"\n") for block in iter(lambda: raw.read(2**20), b"")) - 200)
+            check_point_count(
+                sum(block.count(b"\n") for block in iter(lambda: raw.read(2**20), b"")) - MAX_LINES_ABOVE_POINTS
+            )
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = ((number, line) for number, line in enumerate(file, 1) if line.strip(FILLER))
         above, sample, kinds = _find_points(lines)
@@ -115,7 +117,8 @@ def _find_points(lines: Iterator[Line]) -> tuple[list[str], list[Line], str]:
 
 
 def _header(above: list[str], kinds: str, separator: str | None) -> list[str] | None:
-    width, unknown = len(kinds), None
+    """The columns' names, from the nearest line that names x, y and z, or else the last if it looks like a header."""
+    width, other_names = len(kinds), None
     for line in reversed(above):
         text = UNIT.sub("", line).lstrip("#/% ")
         own_separator = separator if separator and separator in text else _separator(text)
@@ -128,16 +131,17 @@ def _header(above: list[str], kinds: str, separator: str | None) -> list[str] | 
             if len(names) == width or (starts_with_axes and width >= 3 and not may_be_decimal_commas):
                 return [*names, *[""] * width][:width]
             raise HarnessError(f"names {len(names)} columns in its header but has {width} in its first row")
-        # A title may have as many words as there are columns, but it is not divided as they are, nor worded so.
+        # A title may have a word for each column too. A header shares the rows' separator, or has usual names.
         is_divided = own_separator == separator is not None and all(names[1 : len(kinds.rstrip())])
         is_header = is_divided or (width > 3 and not COMMENT.match(line))
         is_header |= any(COLUMN_NAME.fullmatch(plain(name)) for name in names)
         if len(names) == width and is_header and line is above[-1] and "nn" not in _kinds(line):
-            unknown = names
-    return unknown
+            other_names = names
+    return other_names
 
 
 def _check_is_unambiguous(sample: list[Line], numeric: list[int], separator: str | None) -> None:
+    """Refuses rows without a header unless their first three numbers are plainly x, y and z."""
     number, text = sample[0][0], "".join(line for _, line in sample)
     before = _fields(sample[0][1], separator)[: numeric[0]]  # names of points, or numbers that were not understood
     if (
