@@ -25,7 +25,7 @@ from harness.progress import silence
 from harness.training.engine import Engine
 from harness.training.method import Method
 
-# Each applies to the methods and protocols that have such a setting.
+# Settings that shorten a run. Each applies to the methods and protocols that have it.
 BRIEF = {
     "epochs": 1,
     "steps": 0,
@@ -38,7 +38,7 @@ BRIEF = {
 }
 
 
-def _protocol(method: str, backbone: str | None, protocol: str, folder: Path, device: str) -> str:
+def _try_protocol(method: str, backbone: str | None, protocol: str, folder: Path, device: str) -> str:
     """Runs one seed of a protocol's every setting, briefly, on a few shapes that have both classes and parts."""
     shapes = demo_dataset("demo-parts")
     shapes = replace(shapes, train=evenly_spaced(shapes.train, 48), test=evenly_spaced(shapes.test, 24))
@@ -51,7 +51,7 @@ def _protocol(method: str, backbone: str | None, protocol: str, folder: Path, de
     try:
         problems = [*plan.broken, *(str(record.error) for record in execute(plan))]
     except OutdatedPlanError:
-        return _protocol(method, backbone, protocol, folder, device)
+        return _try_protocol(method, backbone, protocol, folder, device)
     if problems:
         raise HarnessError(problems[0])
     return "runs" if plan.jobs else f"does not apply: {next(iter(plan.unsupported), '').partition(': ')[2]}"
@@ -59,7 +59,7 @@ def _protocol(method: str, backbone: str | None, protocol: str, folder: Path, de
 
 def _checks(name: str, backbone: str | None, folder: Path, engine: Engine) -> Iterator[tuple[str, Callable[[], str]]]:
     plugin = find("method", name)
-    if plugin.classes(Method) or not plugin.classes(Backbone):  # an encoder alone has only the protocols to pass
+    if plugin.classes(Method) or not plugin.classes(Backbone):  # a lone encoder gets only the protocol checks
         request, no_changes = Request(name, backbone=backbone), Overrides({}, [plugin.name])
         pairing = next(pair({plugin: plugin.load(Method)}, request, "demo", no_changes))
         if not isinstance(pairing, Pairing):
@@ -67,7 +67,7 @@ def _checks(name: str, backbone: str | None, folder: Path, engine: Engine) -> It
         backbone = pairing.backbone.name
         yield from Checks(pairing, folder, engine).all()
     for protocol in discover("protocol"):
-        yield protocol, partial(_protocol, name, backbone, protocol, folder, str(engine.device))
+        yield protocol, partial(_try_protocol, name, backbone, protocol, folder, str(engine.device))
 
 
 @loading.afresh()

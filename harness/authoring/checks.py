@@ -45,7 +45,7 @@ class Checks:
         self.method, self.no_changes = pairing.method.load(Method), Overrides({}, [pairing.method.name])
         self.shapes = demo_dataset(DEMO_PRETRAINING)
 
-    def same(self, first: dict[str, torch.Tensor], second: dict[str, torch.Tensor]) -> bool:
+    def same_weights(self, first: dict[str, torch.Tensor], second: dict[str, torch.Tensor]) -> bool:
         """Whether two sets of weights agree: exactly on the CPU, and roughly on a GPU, whose order of adding varies."""
         a, b = (torch.cat([tensor.flatten().double() for tensor in state.values()]) for state in (first, second))
         return bool((a - b).norm() <= (0 if self.engine.device.type == "cpu" else GPU_TOLERANCE) * a.norm())
@@ -109,7 +109,7 @@ class Checks:
         return f"all {len(gradients)} of the backbone's tensors get one"
 
     def same_seed(self) -> str:
-        if not self.same(snapshot(self.trained), snapshot(self.short_run())):
+        if not self.same_weights(snapshot(self.trained), snapshot(self.short_run())):
             raise HarnessError("Two runs of one seed differ. Draw with torch, not with `random` or NumPy.")
         return "two runs give the same weights"
 
@@ -140,7 +140,7 @@ class Checks:
         method, trainer = self.start()
         ResumePoint(path, self.engine, trainer).restore()
         list(trainer.epochs("check"))
-        if not self.same(expected, snapshot(method.scored_backbone())):
+        if not self.same_weights(expected, snapshot(method.scored_backbone())):
             raise HarnessError("A resumed run differs. Keep counters and queues in buffers, with `register_buffer`.")
         return "a resumed run equals an unbroken one"
 

@@ -64,8 +64,9 @@ def rm(
     )
     rows = [(*names, count) for names, count in sorted(counts.items())]
     print(tabulate(rows, ["method", "backbone", "preset", "stage", "changes", "jobs"]))
-    if yes or confirm(f"\nDelete these {len(jobs)} jobs and their weights for good?", abort=True):
-        print(f"Deleted {len(harness.remove([each.id for each in jobs], results=results))} jobs.")
+    if not yes:
+        confirm(f"\nDelete these {len(jobs)} jobs and their weights for good?", abort=True)
+    print(f"Deleted {len(harness.remove([each.id for each in jobs], results=results))} jobs.")
 
 
 def source(

@@ -15,7 +15,7 @@ OLDER_DEFAULTS = "older_defaults"
 
 
 def predecessors(plan: Plan) -> dict[str, list[Record]]:
-    """For each unfinished job, the finished ones that other code or defaults gave for its question, newest first."""
+    """For each unfinished job, the records of the same request under other code or defaults, newest first."""
     jobs = [job for job in plan.pending_jobs() if not plan.store.finished(job.id)]
     earlier = defaultdict(list)
     for record in sorted(plan.stored if jobs else (), key=lambda record: -record.job.requested):
@@ -41,8 +41,8 @@ def _carried_over(old: Record, job: Job) -> Record | None:
     An evaluation of format 1 is carried over even if its protocol's defaults have changed since. It then keeps its
     own settings and group, so that it is neither pooled nor ranked with today's jobs.
     """
-    is_early = old.format_version == 1 or _older_defaults(old.job)
-    if _changed_settings(old.job, job, ["protocol"] if is_early else []):
+    is_first_release = old.format_version == 1 or _older_defaults(old.job)
+    if _changed_settings(old.job, job, ["protocol"] if is_first_release else []):
         return None
     if changed := _changed_settings(old.job, job):
         kept = Difference(OLDER_DEFAULTS, text=f"run with the first release's {', '.join(changed)}")
@@ -91,13 +91,13 @@ def cost_of_edits(plan: Plan, earlier: dict[str, list[Record]]) -> list[str]:
         if job.group not in causes:
             causes[job.group] = ", ".join(dict.fromkeys(_causes(plan, earlier[job.id][0], job))) or "the settings"
         costs[causes[job.group]][f"{job.method} {job.stage}"] += 1
+    if not costs:
+        return []
     lines = []
     for cause, jobs in costs.items():
         each = ", ".join(f"{count} of {name}" for name, count in jobs.items())
         lines.append(f"Changed: {cause}. That costs {jobs.total()} finished jobs: {each}.")
     advice = "" if plan.request.accept_edits else " If the edit changes no result, stop and add --accept-edits."
-    if not lines:
-        return []
     stored = [record.job for record in plan.stored if record.scores]
     outdated = superseded([*stored, *plan.jobs.values()]) - superseded(stored)
     asked = {job.question for job in plan.jobs.values()}

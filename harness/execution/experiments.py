@@ -44,7 +44,7 @@ def _owners(options: dict[str, Any]) -> set[str]:
 def with_config(options: dict[str, Any]) -> dict[str, Any]:
     """The options, filled in from the file that `config` names. Those that were given directly win.
 
-    A method or protocol of the file that they leave out takes its settings with it.
+    If they leave out one of the file's methods or protocols, its settings are dropped too.
     """
     if not (path := Path(options["config"]).expanduser()).is_file():
         raise HarnessError(f"There is no file at {path}.")

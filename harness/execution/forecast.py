@@ -35,7 +35,7 @@ def _estimate(job: Job, engine: Engine) -> float | None:
 
 
 def forecast(plan: Plan, measure: bool) -> pd.DataFrame:
-    """One row for each group of jobs. With `measure`, `seconds` is what those left add to the run's length."""
+    """One row for each group of jobs. With `measure`, `seconds` is the time that its unfinished jobs will add."""
     groups, slots = {job.group: job for job in plan.jobs.values()}, plan.placement.slots
     on_cpu = plan.placement.engine.device.type == "cpu"
     planned, left = (Counter(job.group for job in jobs) for jobs in (plan.jobs.values(), plan.pending_jobs()))
@@ -46,7 +46,7 @@ def forecast(plan: Plan, measure: bool) -> pd.DataFrame:
             rows.append(row | {"protocol": job.stage, "jobs": planned[group], "left": left[group]})
             if measure:
                 at_once = len(slots) if on_cpu and job.id not in plan.alone and len(plan.pending) > 1 else 1
-                engine = replace(plan.placement.engine_for(at_once > 1), compile="never")  # which would take minutes
+                engine = replace(plan.placement.engine_for(at_once > 1), compile="never")  # compiling takes minutes
                 with engine.configured():
                     each = _estimate(job, engine) if left[group] else 0
                 rows[-1]["seconds"] = None if each is None else each * left[group] / at_once

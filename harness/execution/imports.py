@@ -23,7 +23,7 @@ LONGEST_NAME = 100
 
 
 def checked_name(name: str, source: str | None = None) -> str:
-    """The name to score imported weights under, which never passes for that of a pretraining run here.
+    """The name to score imported weights under. It must not be mistaken for a method that was pretrained here.
 
     `source` is a checkpoint's method, or empty if its layout does not tell.
     """

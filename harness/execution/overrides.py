@@ -23,9 +23,9 @@ class Overrides:
             self.values[owner][name] = value
 
     def apply[S: Settings](self, settings: S, *owners: str, start: S | None = None) -> tuple[S, dict[str, Any]]:
-        """The changed settings, and the changes that made a difference, by their keys. Later owners win.
+        """Applies these owners' values, of which later owners' win. Returns the settings and what differs, by key.
 
-        The changes are made to `start`, if that is given, and still counted from `settings`.
+        With `start`, the values are applied to it, but differences are still taken from `settings`.
         """
         fields = type(settings).model_fields
         changes: dict[str, Any] = {}
@@ -39,7 +39,7 @@ class Overrides:
         named = [
             name for name in differing if name in changes or (start and getattr(start, name) != getattr(settings, name))
         ]
-        return changed, {prefix + name: after[name] for name in named or differing}  # one may follow from another
+        return changed, {prefix + name: after[name] for name in named or differing}  # omits derived values
 
     def check_all_known(self) -> None:
         for owner, names in self.offered.items():

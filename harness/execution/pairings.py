@@ -52,7 +52,7 @@ def _needs_own_control(pairing: Pairing, request: Request, preset: Preset, overr
     method = pairing.method.load(Method)
     defaults, changes = pairing.backbone.defaults(preset), method.backbone_changes(preset, pairing.backbone.name)
     if any(not isinstance(value, float) and value != getattr(defaults, key) for key, value in changes.items()):
-        return True  # rates such as dropout are no part of the start
+        return True  # floats are rates such as dropout, which leave the initial network as it is
     if request.recipe == "method" and method.has_own_recipe():
         return True
     with suppress(Exception), torch.random.fork_rng([]):  # a method that cannot be built will say so in its own job

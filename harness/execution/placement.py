@@ -36,8 +36,8 @@ class Placement:
     engine: Engine
     machine: str  # what a `timing` job is identified with
     slots: tuple[torch.device, ...] = ()  # one for each job that runs at a time; none on Slurm
-    pretrains_alone: bool = False  # whether only the other jobs share a device
-    shared_threads: int | None = None  # of a job that shares the CPU, where the engine leaves them open
+    pretrains_alone: bool = False  # whether a pretraining has its device to itself
+    shared_threads: int | None = None  # for a job that shares the CPU, unless the engine fixes its threads
 
     def engine_for(self, shared: bool) -> Engine:
         """A job's engine. One that has the device to itself gets all threads, unless their number is fixed."""
@@ -127,8 +127,8 @@ def sharing_cores(placement: Placement, request: Request, jobs: Iterable[Job]) -
 
     Finished jobs count too, so that a resumed run has the threads that it began with.
     """
-    is_open = not (request.jobs or request.threads or request.holds_objects) and placement.engine.ranks == 1
-    if not is_open or placement.slots != (torch.device("cpu"),):
+    is_default = not (request.jobs or request.threads or request.holds_objects) and placement.engine.ranks == 1
+    if not is_default or placement.slots != (torch.device("cpu"),):
         return placement
     tunings = sum(job.preset != "paper" and "batch_size" in job.settings.get("protocol", {}) for job in jobs)
     count = min(tunings, cores := torch.get_num_threads())

@@ -23,12 +23,12 @@ class Plan:
     preset: Preset
     placement: Placement
     store: Store
-    side_files: int  # how many the results folder knew of
+    side_files: int  # how many files the user's code was known to read at planning
     jobs: dict[str, Job] = field(default_factory=dict)  # by id, parents first
     code: dict[str, Code] = field(default_factory=dict)  # by digest
-    notes: dict[str, None] = field(default_factory=dict)  # on what was read, and how
+    notes: dict[str, None] = field(default_factory=dict)  # lines to print before the run, as an ordered set
     missing: dict[str, str] = field(default_factory=dict)  # how to get each dataset that is absent
-    unsupported: dict[str, None] = field(default_factory=dict)  # pairings, each with its reason
+    unsupported: dict[str, None] = field(default_factory=dict)  # the combinations that cannot work, with reasons
     broken: dict[str, None] = field(default_factory=dict)  # plug-ins, each with its traceback
 
     def identified(self, job: Job, parent: Job | None = None) -> Job:
@@ -58,7 +58,7 @@ class Plan:
 
     @cached_property
     def pending(self) -> dict[str, Stamp]:
-        """Unfinished jobs, spoilt timings, and jobs whose weights are damaged, or are needed but gone.
+        """The jobs to run: those unfinished, timed on busy cores, or with weights damaged or needed but gone.
 
         Each has its record's stamp, by which to tell whether another process has run it since.
         """

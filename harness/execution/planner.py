@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -40,28 +39,35 @@ BACKBONE_RECIPE = Difference("recipe", "backbone", "the backbone's fine-tuning r
 
 
 class _Planner:
-    """Adds the jobs of one plain request, or of one row of a sweep, to the plan."""
+    """Adds the jobs of one plain request, or of one row of a sweep, to the plan.
 
-    def __init__(self, point: Point, plan: Plan, blank: Job) -> None:
+    `template` holds the fields that all of the command's jobs share.
+    """
+
+    def __init__(self, point: Point, plan: Plan, template: Job) -> None:
         self.point, self.request, self.plan = point, point.request, plan
-        self.blank = blank.replace(sweeps=list(point.rows)).with_inputs(own_recipe=self.request.recipe == "method")
+        self.template = template.replace(sweeps=list(point.rows)).with_inputs(
+            own_recipe=self.request.recipe == "method"
+        )
         methods, protocols = methods_and_protocols(self.request.method, self.request.protocol)
         self.overrides = Overrides(self.request.settings, [plugin.name for plugin in methods + protocols])
         self.starts = Starts(plan, self.request, self.overrides)
         self.protocols: dict[Plugin, type[Protocol]] = {}
         self.methods: dict[Plugin, type[Method]] = {}
-        self.imports = [self.starts.checkpoint(self.request.checkpoint, self.blank)] if self.request.checkpoint else []
+        self.imports = (
+            [self.starts.checkpoint(self.request.checkpoint, self.template)] if self.request.checkpoint else []
+        )
         if self.request.encoder is not None:
             encoder = imports.encoder_class(self.request.encoder)
             name = imports.checked_name(self.request.name or encoder.name)
-            self.imports.append(self.starts.encoder(name, encoder, self.blank.with_inputs(encoder=encoder)))
+            self.imports.append(self.starts.encoder(name, encoder, self.template.with_inputs(encoder=encoder)))
         for plugin in protocols:
             with self.noting_obstacles(plugin.name):
                 self.protocols[plugin] = plugin.load(Protocol)
         for plugin in methods:
             with self.noting_obstacles(plugin.name):
                 if plugin.classes(Backbone) and not plugin.classes(Method):
-                    start = self.blank.with_inputs(plugins={"backbone": plugin})
+                    start = self.template.with_inputs(plugins={"backbone": plugin})
                     self.imports.append(self.starts.encoder(plugin.name, backbone_in(plugin), start))
                 elif plugin.classes(Method) or "all" not in listed(self.request.method):
                     self.methods[plugin] = plugin.load(Method)
@@ -91,7 +97,7 @@ class _Planner:
             return scored
         source = DEMO_PRETRAINING if self.plan.preset == "demo" else method.pretrain_data or "modelnet40"
         try:
-            datasets.load(source, self.blank.inputs)
+            datasets.load(source, self.template.inputs)
         except MissingDataError as error:
             other = "DIR" if source == "modelnet40" else "modelnet40, or --pretrain-data DIR"
             raise MissingDataError(f"{error} Or pretrain on other shapes: --pretrain-data {other}.") from None
@@ -105,7 +111,7 @@ class _Planner:
         demos = {demo.role: name for name, demo in DEMO_DATASETS.items()} if self.plan.preset == "demo" else {}
         return listed(self.request.dataset) or [demos.get(name, name) for name in defaults]
 
-    def scoring(self, job: Job, source: Source | None) -> Job:
+    def with_scored_set(self, job: Job, source: Source | None) -> Job:
         if source is None:
             return job
         job = job.with_inputs(datasets={"scored": source}, validating=self.request.split == "val")
@@ -121,7 +127,7 @@ class _Planner:
             with self.noting_obstacles(label := f"{plugin.name} of {job.method} on {job.backbone}"):
                 if source is None:
                     raise UnsupportedError("imported weights have no pretraining to measure")
-                self.add_evaluations(self.scoring(job, source), plugin, label)
+                self.add_evaluations(self.with_scored_set(job, source), plugin, label)
         for pairing in pair(self.methods, self.request, plan.preset, self.overrides, self.imports):
             if not isinstance(pairing, Pairing):
                 (plan.unsupported if isinstance(pairing, str) else plan.broken)[str(pairing)] = None
@@ -139,10 +145,10 @@ class _Planner:
     def add_pairing(self, pairing: Pairing, plugin: Plugin, per_point: bool, source: Source | None) -> None:
         label, job = f"{plugin.name} of {pairing.method.name} on {pairing.backbone.name}", None
         with self.noting_obstacles(label):
-            job = self.scoring(self.blank, source)
+            job = self.with_scored_set(self.template, source)
         with self.noting_obstacles(label):  # also without the scored set, so that one run lists all that is missing
             shapes = self.pretraining_source(self.methods[pairing.method], source)
-            datasets.load(shapes, self.blank.inputs)
+            datasets.load(shapes, self.template.inputs)
             if job:
                 first = self.starts.pretraining(pairing, job.with_inputs(datasets={"pretraining": shapes}), per_point)
                 for seed in range(self.request.pretrain_seeds):
@@ -156,6 +162,7 @@ class _Planner:
         return bool(record.timed_on) and here and record.versions.get("torch") == versions()["torch"]
 
     def add_evaluations(self, start: Job, plugin: Plugin, label: str) -> None:
+        """Adds a protocol's jobs, and the pretraining or import `start` that makes their weights."""
         timing = plugin.load(Protocol).measures_pretraining
         job = start.with_inputs(plugins={"protocol": plugin}).replace(
             kind="evaluate",
@@ -168,15 +175,15 @@ class _Planner:
         job = self.with_conditions(job, protocol)
         variants = [self.overrides.apply(protocol.defaults(), plugin.name)]
         if not job.control and not all(method.pretrained for method in self.methods.values()):
-            # A gain is measured under one recipe, so a recipe that freezes is also run as its control is.
+            # A gain needs one recipe on both sides, so a method is also tuned with its control's, which never freezes.
             scratch = type(protocol)(replace(protocol.setup, pretrained=False)).defaults()
             variants.append(self.overrides.apply(protocol.defaults(), plugin.name, start=scratch))
-        for settings, changes in variants[: 1 + (variants[-1] != variants[0])]:
+        for settings, changes in variants[:1] if variants[-1] == variants[0] else variants:
             tasks = protocol.tasks(settings)
             affected = f"{'part of ' if tasks else ''}{label}, {protocol.dataset.name}"
             self.plan.unsupported |= {f"{affected}: {reason}": None for reason in protocol.left_out}
             if tasks and job.parent:
-                leaks = [each for each in job.differences if each.key == "overlap"]  # its weights will say so too
+                leaks = [each for each in job.differences if each.key == "overlap"]  # also stored with its weights
                 self.add(start.replace(differences=list(dict.fromkeys(start.differences + leaks))))
             for task in tasks:
                 self.add_task(job.with_inputs(protocol_settings=settings.model_dump()), start, task, changes)
@@ -204,29 +211,29 @@ class _Planner:
         fingerprints = job.fingerprints | {"scored": scored.fingerprint}
         return job.replace(dataset=scored.name, fingerprints=fingerprints, differences=differences, overrides=overrides)
 
-    def add_task(self, blank: Job, start: Job, task: Task, changes: dict[str, Any]) -> Job:
-        """Adds each seed's job, and gives the first."""
-        parent = self.add_task(blank, start, task.after, changes) if task.after else start
+    def add_task(self, template: Job, start: Job, task: Task, changes: dict[str, Any]) -> Job:
+        """Adds a job for each seed of a task, after those of the task that it follows. Returns the first seed's."""
+        parent = self.add_task(template, start, task.after, changes) if task.after else start
         settings = task.settings.model_dump(mode="json")
         # A change to a list of settings, such as the ways of few-shot, only chooses which tasks run.
         own = {key: value for key, value in changes.items() if settings.get(key.rpartition(".")[2]) == value}
         stated = [each if isinstance(each, Difference) else Difference(each) for each in task.differences]
-        job = blank.replace(
-            parent=blank.parent and parent.id,
+        job = template.replace(
+            parent=template.parent and parent.id,
             setting=task.setting,
             seed=0,
             planned_seeds=task.seeds,
             spread=task.spread,
-            settings=blank.settings | {"protocol": settings},
-            overrides=blank.overrides | own,
-            fingerprints=blank.fingerprints | task.fingerprints,
-            differences=[*blank.differences, *stated, *as_differences(own)],
-            command=_options_to_repeat(blank, self.request, changes),
+            settings=template.settings | {"protocol": settings},
+            overrides=template.overrides | own,
+            fingerprints=template.fingerprints | task.fingerprints,
+            differences=[*template.differences, *stated, *as_differences(own)],
+            command=_options_to_repeat(template, self.request, changes),
         )
         job = self.plan.identified(job, parent)
         for seed in range(task.seeds):
             self.add(job.replace(seed=seed).identified(parent))
-        keeps_model = not task.after and blank.inputs.plugins["protocol"].load(Protocol).keeps_model
+        keeps_model = not task.after and template.inputs.plugins["protocol"].load(Protocol).keeps_model
         for kept in filter(None, (job.parent, keeps_model and job.id)):
             self.plan.jobs[str(kept)] = self.plan.jobs[str(kept)].with_inputs(keeps_weights=True)
         return job
@@ -282,9 +289,9 @@ def make_plan(request: Request) -> Plan:
     folder, store = data_folder(request.data), Store(request.results)
     preset, reason = _preset(request, folder, placement.engine.device.type == "cuda")
     seeds = request.seeds or (3 if preset == "demo" else 10)
-    if prod((len(points), request.pretrain_seeds, seeds)) > MOST_JOBS:
+    if len(points) * request.pretrain_seeds * seeds > MOST_JOBS:
         raise _too_large()
-    blank = Job(
+    template = Job(
         kind="pretrain",
         method="",
         backbone="",
@@ -309,7 +316,7 @@ def make_plan(request: Request) -> Plan:
     with loading.afresh():
         plan = Plan(request, preset, placement, store, recall_side_files(store))
         for point in points:
-            _Planner(point, plan, blank).add_all()
+            _Planner(point, plan, template).add_all()
     plan.placement = sharing_cores(placement, request, plan.jobs.values())
     plan.notes = dict.fromkeys([f"Preset {preset}, {reason}", str(plan.placement)]) | plan.notes
     return plan

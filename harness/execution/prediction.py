@@ -13,8 +13,7 @@ from scipy.spatial import KDTree
 
 from harness.backbones.weights import Labels, Weights, is_weights_file
 from harness.data.formats.clouds import READERS, read_cloud
-from harness.data.own import NO_CLOUD
-from harness.data.places import files_under
+from harness.data.own import data_files
 from harness.data.shapes import (
     Problem,
     Shape,
@@ -51,7 +50,7 @@ def _model(path: Path) -> tuple[Supervised, Labels]:
 
 def _files(paths: Sequence[Path]) -> Iterator[Path]:
     for path in paths:
-        names = (name for name in files_under(path) if not NO_CLOUD.search(name)) if path.is_dir() else ()
+        names = data_files(path) if path.is_dir() else ()
         yield from [path / name for name in names if name.lower().endswith(tuple(READERS))] or [path]
 
 

@@ -61,7 +61,7 @@ def named_files(job: Job) -> dict[str, str]:
 
 
 def _checked_files(job: Job, store: Store) -> dict[Path, str]:
-    """The files that count in the job's id, once it is sure that this process sees what the planner saw."""
+    """The digest of each file behind the job's id. Raises if its code or data differs from what was planned."""
     code_history.recall_side_files(store)
     code, inputs = code_behind(job), job.inputs
     found = {}
@@ -73,16 +73,15 @@ def _checked_files(job: Job, store: Store) -> dict[Path, str]:
         protocol, task = task_of(job)
         found |= {"scored": protocol.dataset.fingerprint} | task.fingerprints
     named = named_files(job)
-    same_code = {part: each.digest for part, each in code.items()} == job.code and named == job.settings.get(
-        "files", {}
-    )
-    if not (same_code and found.items() <= job.fingerprints.items()):
+    same_code = {part: each.digest for part, each in code.items()} == job.code
+    if not (same_code and named == job.settings.get("files", {}) and found.items() <= job.fingerprints.items()):
         raise HarnessError(CHANGED)
     files = {path: each.files.get(path, "") for each in code.values() for path in (*each.modules, *each.files)}
     return files | {Path(path).resolve(): share for path, share in named.items()}
 
 
 def _check_read(files: dict[Path, str], store: Store, reader: Path, path: Path) -> None:
+    """Stops a job that reads a file which has changed since planning, or which its id does not cover."""
     if path in files:
         if path.suffix != ".py" and not loading.file_digest(path).startswith(files[path]):
             raise _ReadRefusedError(CHANGED)
@@ -91,7 +90,7 @@ def _check_read(files: dict[Path, str], store: Store, reader: Path, path: Path) 
         raise _ReadRefusedError(f"{reader.name} reads {path.name}, which from now on counts as part of its code.")
 
 
-def _cause(error: BaseException, job: Job, store: Store) -> str:
+def _failure_message(error: BaseException, job: Job, store: Store) -> str:
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
         detail = f" ({error})" if isinstance(error, MemoryError) and str(error) else ""
         part, owner = ("method", job.method) if job.pretrains or job.machine else ("protocol", job.protocol)
@@ -111,13 +110,13 @@ def _cause(error: BaseException, job: Job, store: Store) -> str:
 
 
 def _done_meanwhile(job: Job, store: Store, planned: Stamp) -> Record | None:
-    """What another process has made of the job since this one planned it, a failure included."""
+    """The record, even of a failure, that another process has written since this one planned the job."""
     record = store.written_since(job.id, planned)
     lacks_weights = job.inputs.keeps_weights and not store.weights_path(job.id).exists()
     return None if record and not record.error and lacks_weights else record
 
 
-def _keep(record: Record, outcome: Outcome, weights: Weights | None, store: Store) -> None:
+def _store_result(record: Record, outcome: Outcome, weights: Weights | None, store: Store) -> None:
     job = record.job
     path = store.weights_path(job.id)
     if weights and (job.inputs.keeps_weights or path.exists()):  # a damaged file is replaced even if nothing needs it
@@ -131,7 +130,7 @@ def run_job(job: Job, store: Store, engine: Engine, planned: Stamp = None) -> Re
     started = time.perf_counter()
     with ExitStack() as held, loading.afresh():
         try:
-            Engine.choose(str(engine.device), engine.precision)  # raises on a node that lacks either
+            Engine.choose(str(engine.device), engine.precision)  # raises if this node lacks the device or precision
             if not engine.once(lambda: held.enter_context(store.claim(job.id))):
                 return None
             if record := engine.once(lambda: _done_meanwhile(job, store, planned)):
@@ -140,16 +139,16 @@ def run_job(job: Job, store: Store, engine: Engine, planned: Stamp = None) -> Re
                 outcome, weights = compute(job, store, engine)
             hardware = outcome.timed_on or engine.hardware()
             if job.machine not in ("", machine := timing_machine(hardware)):
-                # Slurm's nodes are not known when it is planned. It keeps its id, but is pooled only with its like.
+                # A Slurm node is unknown at planning. The job keeps its id, but is pooled only within one machine.
                 job = job.replace(machine=machine, group=digest(job.group, machine))
             summary = outcome.model_dump(include=SUMMARY)
             result = record_of(job, hardware, time.perf_counter() - started, **summary)
-            engine.once(lambda: _keep(result, outcome, weights, store))
+            engine.once(lambda: _store_result(result, outcome, weights, store))
             return result
         except (Exception, SystemExit, _ReadRefusedError) as error:
             if isinstance(error, SystemExit) and not loading.raised_by_own_code(error):
                 raise  # a signal's handler is stopping the process
-            cause = _cause(error, job, store)
+            cause = _failure_message(error, job, store)
             failure = record_of(job, str(engine.device), time.perf_counter() - started, error=cause)
             if engine.writes:
                 store.write_failure(failure)

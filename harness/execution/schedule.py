@@ -65,16 +65,16 @@ class _Schedule:
     def __init__(self, jobs: Iterable[Job], slots: Sequence[Slot], tally: Tally) -> None:
         self.slots, self.tally, self.plan = slots, tally, tally.plan
         self.unfinished = {job.id: job for job in jobs}
-        self.alone = set(self.plan.alone)  # and those that run out of memory beside others
+        self.alone = set(self.plan.alone)  # grows by each job that runs out of memory beside others
         self.running: dict[Slot, tuple[Future[Record | None], Job]] = {}
-        self.held_elsewhere: dict[str, float] = {}  # when to try each again
+        self.held_elsewhere: dict[str, float] = {}  # jobs that another process has locked, and when to retry
         self.announced: set[str] = set()
 
     def shares(self, slot: Slot, job: Job) -> bool:
         return job.id not in self.alone and sum(other.engine.device == slot.engine.device for other in self.slots) > 1
 
     def slot_for(self, job: Job) -> Slot | None:
-        """A free slot for the job, if any. One that is to be alone needs an idle device, and keeps it."""
+        """A free slot for the job, if any. A job that must run alone needs an idle device, and blocks it."""
         taken = {slot.engine.device for slot, (_, other) in self.running.items() if {job.id, other.id} & self.alone}
         return next((slot for slot in self.slots if slot not in self.running and slot.engine.device not in taken), None)
 

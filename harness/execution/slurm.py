@@ -44,7 +44,7 @@ def check_available() -> None:
 
 
 class OnNode:
-    """What a compute node runs."""
+    """The callable that submitit runs on a compute node, and queues again through `checkpoint`."""
 
     def __call__(self, job: Job, planned: Stamp, store: Store, engine: Engine) -> None:
         from submitit.helpers import TorchDistributedEnvironment
@@ -136,7 +136,7 @@ def _submit(plan: Plan) -> dict[str, str]:
     while left:
         arrays: dict[tuple[int, bool, str | None], list[Job]] = defaultdict(list)
         for job in (job for job in left.values() if job.parent not in left):
-            exclusive = engine.device.type == "cpu" and job.id in plan.timed  # a GPU is a job's own anyway
+            exclusive = engine.device.type == "cpu" and job.id in plan.timed  # a GPU is not shared anyway
             arrays[engine.ranks if job.pretrains else 1, exclusive, tasks.get(job.parent or "")].append(job)
         for conditions, jobs in arrays.items():
             for part in range(parts := math.ceil(len(jobs) / LONGEST_ARRAY)):

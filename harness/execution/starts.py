@@ -40,8 +40,10 @@ def _check_ranks(method: Plugin, batch_size: int, ranks: int) -> None:
 
 @dataclass(frozen=True)
 class Starts:
+    """Makes the pretraining and import jobs of one request."""
+
     plan: Plan
-    request: Request  # a plain one: the plan's own, or a row of its sweep
+    request: Request  # the plan's own, or one row of its sweep
     overrides: Overrides
 
     def imported(self, job: Job, source: dict[str, Any], network: Any, differences: list[Difference]) -> Job:
@@ -58,7 +60,7 @@ class Starts:
         own = Difference("encoder", text="an encoder's own weights")
         return self.imported(job, {"layout": "encoder"}, backbone.defaults(self.plan.preset), [own])
 
-    def checkpoint(self, path: Path, blank: Job) -> Job:
+    def checkpoint(self, path: Path, template: Job) -> Job:
         checkpoint, request = imports.checkpoint_at(path), self.request
         found, source = checkpoint.found, checkpoint.found.provenance.method
         name = imports.checked_name(path.stem if request.name is None else request.name, source)
@@ -74,7 +76,7 @@ class Starts:
         files = {"backbone": backbone_plugin(found.backbone.name, source)}
         if request.recipe == "method" and source in discover("method"):
             files["method"] = discover("method")[source]
-        job = blank.replace(method=name, backbone=found.backbone.name).with_inputs(plugins=files, checkpoint=path)
+        job = template.replace(method=name, backbone=found.backbone.name).with_inputs(plugins=files, checkpoint=path)
         converted = {"layout": checkpoint.layout, "tensors": checksum(found.state)}  # so its reader need not be hashed
         return self.imported(job, converted, found.settings, checkpoint.differences())
 

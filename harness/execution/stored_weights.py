@@ -35,13 +35,13 @@ def _edits_since(record: Record, store: Store, method: Plugin | None) -> set[str
 
 
 def _precedence(job: Job) -> tuple[bool, ...]:
-    """A sort key: a plain backbone before a variant, and the whole training set before one without validation."""
+    """A sort key: a plain backbone before a variant, and all training shapes before a validation run's."""
     held_out = job.split == "val" or any(each.key == "held_out" for each in job.differences)
     return job.per_point and not job.protocol, bool(job.control_of), held_out
 
 
 def _weights_of_method(results: str | Path, method: str, fine_tuned: bool, **choices: Any) -> Path:
-    """The one finished job that fits, and that today's code would make. `choices` are fields of a job, or None."""
+    """The weights of the one finished job that has today's code and the fields in `choices`. None matches any."""
     store = Store(Path(results).expanduser())
     plugin = find("method", method) if method.endswith(".py") else discover("method").get(method)
     name, records = plugin.name if plugin else method, store.records()

@@ -1,6 +1,6 @@
-"""Jobs side by side, each slot in a process of its own, so that a crash ends one job only.
+"""Runs jobs side by side, each slot in a process of its own, so that a crash ends one job only.
 
-A lone slot works in this process, until a fault on the GPU leaves that unable to use it.
+A single slot runs its jobs in this process, until a GPU fault forces it into a new one.
 """
 
 import math
@@ -29,20 +29,20 @@ from harness.training.engine import Engine
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
-_lifetime = ExitStack()  # of a worker process
+_worker_lifetime = ExitStack()
 
 
-def _serve(parent: int) -> int:
-    """Leaves stopping to the parent, and stops if that dies. Gives the worker's process id."""
+def _set_up_worker(parent: int) -> int:
+    """Makes a new worker ignore Ctrl-C, which its parent handles, and stop if its parent dies. Returns its pid."""
 
     def stop_when_orphaned() -> None:
         while os.getppid() == parent:
             time.sleep(1)
         os.kill(os.getpid(), signal.SIGTERM)
 
-    # loky would take a job's memory for a leak, and replace this process with one that has not been through here.
+    # loky would take a job's memory for a leak, and replace this process with one that has not been set up.
     process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
-    _lifetime.enter_context(loading.afresh())  # it serves one command, and so reads code and data once
+    _worker_lifetime.enter_context(loading.afresh())  # it serves one command, and so reads code and data once
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=stop_when_orphaned, daemon=True).start()
     return os.getpid()
@@ -56,23 +56,22 @@ def _work(job: Job, store: Store, engine: Engine, planned: Stamp) -> Record | No
 
 
 class Worker(Slot):
-    def __init__(self, plan: Plan, engine: Engine, here: bool) -> None:
+    def __init__(self, plan: Plan, engine: Engine, in_process: bool) -> None:
         super().__init__(plan, engine)
-        self.here = here
+        self.in_process = in_process
         self.pool: ProcessPoolExecutor | None = None
 
     def start(self, job: Job, shared: bool) -> Future[Record | None]:
-        if self.here:
+        if self.in_process:
             return super().start(job, shared)
-        threads = self.engine.threads or self.plan.placement.engine_for(shared).threads
-        engine = replace(self.engine, shared=shared, threads=threads)
+        engine = replace(self.engine, shared=shared, threads=self.plan.placement.engine_for(shared).threads)
         arguments = job, self.plan.store, engine, self.plan.pending[job.id]
         with suppress(BrokenProcessPool):  # it may have been killed while idle
             if self.pool:
                 return self.pool.submit(_work, *arguments)
         most = self.engine.threads or torch.get_num_threads()
         self.pool = ProcessPoolExecutor(1, env=dict.fromkeys(THREAD_VARIABLES, str(most)))
-        self.process = self.pool.submit(_serve, os.getpid())
+        self.pid = self.pool.submit(_set_up_worker, os.getpid())
         return self.pool.submit(_work, *arguments)
 
     def result(self, future: Future[Record | None], job: Job) -> Record | None:
@@ -90,7 +89,7 @@ class Worker(Slot):
             if self.plan.request.holds_objects:
                 raise HarnessError(f"Failed: {job.title}: {record.error}\nRestart Python, which has lost the GPU.")
             self.close()
-            self.here, self.pool = False, None
+            self.in_process, self.pool = False, None
         return record
 
     def _device_works(self) -> bool:
@@ -106,14 +105,14 @@ class Worker(Slot):
         """Tells the worker's process to stop. A job that is training saves its state first."""
         with suppress(BrokenProcessPool, ProcessLookupError):
             if self.pool:
-                os.kill(self.process.result(), signal.SIGTERM)
+                os.kill(self.pid.result(), signal.SIGTERM)
 
 
 @contextmanager
-def opened(plan: Plan, engine: Engine) -> Iterator[list[Worker]]:
+def open_workers(plan: Plan, engine: Engine) -> Iterator[list[Worker]]:
     """A worker for each of the plan's slots."""
     devices = plan.placement.slots
-    workers = [Worker(plan, replace(engine, device=device), here=len(devices) == 1) for device in devices]
+    workers = [Worker(plan, replace(engine, device=device), in_process=len(devices) == 1) for device in devices]
     try:
         yield workers
     except BaseException:
@@ -126,5 +125,5 @@ def opened(plan: Plan, engine: Engine) -> Iterator[list[Worker]]:
 
 
 def execute(plan: Plan, tally: Tally) -> None:
-    with opened(plan, plan.placement.engine) as workers:
+    with open_workers(plan, plan.placement.engine) as workers:
         schedule(plan.pending_jobs(), workers, tally)

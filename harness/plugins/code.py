@@ -19,14 +19,8 @@ from harness.plugins.imports import imported_names, resolve
 from harness.plugins.loading import PACKAGE, file_digest, is_own, side_files, source
 
 CONTRACTS = {"Method", "Backbone", "Protocol", "Setup"}
-DESCRIBING = {
-    "defaults",
-    "backbone_changes",
-    "recipe",
-    "departures",
-    "estimate_seconds",
-    "exhibits",
-}  # their methods that compute no result
+# The methods of those classes that compute no result.
+DESCRIBING = {"defaults", "backbone_changes", "recipe", "departures", "estimate_seconds", "exhibits"}
 MESSAGES = re.compile(  # the calls whose strings are only shown
     r"(console\.)?print|warnings\.warn|log(ger|ging)?\.(debug|info|warning)"
     r"|Difference|(Harness|Diverged|Unsupported)Error|.*left_out\.append"
@@ -38,7 +32,7 @@ OPENED_BY_LIBRARIES = (".safetensors", ".h5", ".hdf5")  # without Python's `open
 @dataclass(frozen=True)
 class Code:
     digest: str
-    files: dict[Path, str]  # each file's share of the digest
+    files: dict[Path, str]  # each file's own digest, from which the whole is made
     modules: frozenset[Path]  # all that it may import, whether or not they count
 
 
@@ -65,6 +59,8 @@ def _last_name(node: ast.AST) -> str:
 
 
 class _WithoutProse(ast.NodeTransformer):
+    """Strips docstrings, messages and the captions of figures from a syntax tree."""
+
     in_message = False
 
     def visit(self, node: ast.AST) -> ast.AST | None:
@@ -121,7 +117,7 @@ def _pieces(content: bytes) -> list[_Piece]:
 def _reached(roots: Iterable[Path], skipped: set[_Piece]) -> tuple[list[Path], set[Path]]:
     """The Python files that the roots import, directly or not, and the other files that those read."""
     modules, others = list(dict.fromkeys(roots)), set[Path]()
-    for path in modules:  # which grows
+    for path in modules:  # the loop appends to this list
         imports = {p: {file for name in p.imports for file in resolve(name, path)} for p in _pieces(source(path))}
         named = (
             (base / name).resolve()

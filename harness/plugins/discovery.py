@@ -58,7 +58,7 @@ class Plugin:
     name: str
     path: Path
     module_name: str | None = None  # where it belongs to a package; other files are loaded by their path
-    problem: str | None = None  # known without importing it
+    problem: str | None = None  # why it cannot be used, if that is known without importing it
 
     def summary(self) -> str:
         """The first line of the file's docstring."""
@@ -100,7 +100,7 @@ class Plugin:
         return sys.modules[name]
 
     def classes[T](self, base: type[T]) -> list[type[T]]:
-        """The subclasses of `base` that the file defines, other than the bases of its own."""
+        """The subclasses of `base` that the file defines, without those that it subclasses again."""
         module = self.module()
         members = {cls for _, cls in inspect.getmembers(module, inspect.isclass) if issubclass(cls, base)}
         defined = [cls for cls in members if cls.__module__ == module.__name__]
@@ -163,7 +163,7 @@ def _installed(kind: Kind) -> Iterator[Plugin]:
 
 
 def _is_plain_network(path: Path, neighbours: list[Path]) -> bool:
-    """Whether a file has a class named like it, or has a subclass and is not there for its neighbours to import."""
+    """Whether a file has a class named like it, or has any subclass and is imported by no neighbour."""
     classes = [node for node in _statements(path) if isinstance(node, ast.ClassDef) and node.bases]
     imported = (
         name for other in neighbours if other != path for node in _statements(other) for name in imported_names(node)

@@ -32,7 +32,7 @@ _CACHES = (".", "__pycache__")  # the starts of their folders' names
 _COMPILERS = ("torch._dynamo", "torch._functorch", "torch._inductor", "triton.")  # whose caches can lie anywhere
 
 plugin_packages: set[Path] = set()  # installed packages that bring a plug-in, and so count as the user's own
-side_files: dict[Path, set[Path]] = {}  # by the file whose code reads them
+side_files: dict[Path, set[Path]] = {}  # for each of the user's Python files, the files that its code reads
 _sources: dict[Path, bytes] = {}
 _fresh: set[str] = set()  # the user's modules that this command has loaded
 _replaced: dict[str, ModuleType] = {}
@@ -136,6 +136,7 @@ def afresh() -> Iterator[None]:
 
 
 def once_a_command[T](key: Hashable, make: Callable[[], T]) -> T:
+    """The result of `make()`, cached under `key` until the outermost `afresh` ends."""
     if not _depth:
         return make()
     if key not in _remembered:
@@ -153,7 +154,9 @@ def forget(modules: Iterable[str]) -> None:
         for name in (".".join(parts[: length + 1]) for length in range(len(parts))):
             if name in sys.modules and name not in _fresh and parts[0] not in ("harness", "__main__"):
                 _replaced.setdefault(name, sys.modules[name])
-                if vars(sys.modules.pop(name)).get("__file__") is None:  # a namespace package meets no loader
+                if (
+                    vars(sys.modules.pop(name)).get("__file__") is None
+                ):  # a namespace package never passes through `Loader`
                     _fresh.add(name)
 
 

@@ -52,10 +52,10 @@ class Figure(Entry):
     paper: str
     where: str  # the table or section
     rule: str  # how the paper chose the number, in words
-    note: str = ""  # a doubt
-    misprint: str = ""  # why it is probably one, which rules out a verdict
+    note: str = ""  # any doubt about the number
+    misprint: str = ""  # why the number is probably a misprint, which rules out a verdict
     rivals: dict[str, float] = Field(default_factory=dict)  # other methods' figures that a verdict must tell it from
-    differences: tuple[str, ...] = ()  # of every run of ours from the paper, which rule out a verdict
+    differences: tuple[str, ...] = ()  # how all our runs differ from the paper's; these rule out a verdict
     departures: tuple[str, ...] = ()  # likewise, but they leave the verdict standing
     accepted: tuple[str, ...] = ()  # patterns of a run's differences that leave the verdict standing
     # Patterns of differences that the paper's run has too, and what to say without one.

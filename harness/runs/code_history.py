@@ -90,7 +90,7 @@ def source(job: str, other: str | None = None, results: str | Path = "results") 
     records = store.records()
     named = [store.named(start, records)[0] for start in filter(None, (job, other))]
     jobs = [record.job for record in named]
-    if not other and named[0].accepted_from:  # it never ran, so the code of the job that did comes first
+    if not other and named[0].accepted_from:  # kept across edits: diff from the code that really ran
         jobs.insert(0, jobs[0].replace(**named[0].accepted_from[0].model_dump()))
     sources, commits = zip(*(_stored_files(store, each) for each in jobs), strict=True)
     lines = [f"# {j.id} {j.title}, git commit {', '.join(sorted(c))}\n" for j, c in zip(jobs, commits, strict=True)]

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from harness.differences import Difference
-from harness.plugins.discovery import BUILT_IN
+from harness.plugins.loading import BUILT_IN
 from harness.plugins.published import Ablation, read_published
 from harness.runs.job import CHECKPOINT, SweepRow
 from harness.runs.metrics import Metric, usual_metric

@@ -85,8 +85,8 @@ class Job(BaseModel):
     differences: list[Difference] = []  # from the papers' conditions
     sweeps: list[SweepRow] = []
     tags: list[str] = []
-    command: list[str] = []  # the options of `run` that repeat an evaluation, but for `--data` and the seeds
-    requested: float = 0  # when a command last made this the current answer to its `question`, as Unix time
+    command: list[str] = []  # the options of `run` that repeat an evaluation, without `--data` and the seeds
+    requested: float = 0  # the Unix time that tells which code was run last; see `superseded`
     inputs: SkipValidation[Inputs] = Field(default_factory=Inputs, exclude=True, repr=False)
 
     def replace(self, **changes: Any) -> Self:

@@ -131,8 +131,8 @@ def read_record(path: Path) -> Record:
 def superseded(jobs: Iterable[Job]) -> set[str]:
     """The groups whose results are outdated, as newer code or defaults have been run since.
 
-    A group is superseded once its question has been put to other code or defaults. So is one whose method, on the same
-    backbone and preset, has since been run with other code for its pretraining or for the same protocol.
+    A group is superseded once the same request (`Job.question`) has run with other code or defaults. So is one whose
+    method, on the same backbone and preset, has since run with other code for its pretraining or the same protocol.
     """
     newest: dict[str, Job] = {}
     for job in sorted(jobs, key=lambda job: job.requested):

@@ -46,7 +46,7 @@ def _names(job: Job) -> Names:
 
 
 def note_plan(store: Store, command: str, asked: str, jobs: Iterable[Job]) -> Path:
-    """Stores a command's jobs, in place of those of the last run that `asked` for the same."""
+    """Stores a command's jobs, replacing those of any earlier command with the same options `asked`."""
     path = store.folder / f"plans/{hashlib.sha256(asked.encode(errors='replace')).hexdigest()[:20]}.json"
     plan = _Planned(command=command, jobs={job.id: _names(job) for job in jobs})
     write_if_changed(path, plan.model_dump_json().encode())

@@ -14,7 +14,7 @@ from harness.errors import HarnessError
 from harness.files import remove_partials, write_atomically
 from harness.runs.records import ARRAYS, DamagedRecordError, Outcome, Record, arrays_path, read_record
 
-Stamp = tuple[int, int] | None  # differs for each writing of a record
+Stamp = tuple[int, int] | None  # a record file's time and size, which tell whether it was rewritten
 
 
 @dataclass(frozen=True)

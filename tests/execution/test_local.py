@@ -60,7 +60,7 @@ def test_two_commands_on_one_folder_share_the_jobs(start, tmp_path):
 def test_a_worker_that_grows_is_not_replaced():
     """Its replacement would neither stop with its parent nor be told to save."""
     with ProcessPoolExecutor(1) as pool:
-        first = pool.submit(workers._serve, os.getpid()).result()
+        first = pool.submit(workers._set_up_worker, os.getpid()).result()
         pool.submit(exec, "import time; time.kept = b'x' * 2**29; time.sleep(1.1)", {}).result()
         assert pool.submit(os.getpid).result() == first
 
