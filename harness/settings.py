@@ -102,7 +102,7 @@ class TrainingSettings(Settings):
     warmup: Fraction = 0.0
     """The share of the epochs over which the rate rises."""
     cosine: Literal["after-warmup", "whole-run", "one-epoch-more"] = "after-warmup"
-    """The span of the cosine. timm's is the whole run or one epoch more, with the warm-up in place of its start."""
+    """The span of the cosine. In timm it is the whole run or one epoch more, and the warm-up replaces its start."""
     schedule_offset: int = 0
     """Epochs by which the schedule runs ahead."""
     weight_decay: NonNegativeFloat = 0.05

@@ -27,14 +27,14 @@ LOCAL_SHRINK = 4  # a local crop has this many times fewer points and patches
 
 class DsdSettings(TrainingSettings):
     global_shares: FractionRange = (0.4, 1.0)
-    """Of a shape's points, in the box that a global crop is drawn from."""
+    """The share of a shape's points in the box that a global crop is drawn from."""
     local_shares: FractionRange = (0.05, 0.4)
     local_crops: PositiveInt = 4
     rotate: bool = True
-    """About the up axis, by one angle for each crop."""
+    """Whether to turn each crop about the up axis."""
     scale: ScaleRange = (0.8, 1.2)
     masks: PositiveInt = 4
-    """Drawn for each global crop."""
+    """Masks drawn for each global crop."""
     mask_ratio: float = Field(default=0.7, gt=0, lt=1)
     predictor_width: PositiveInt = 192
     predictor_depth: PositiveInt = 6
@@ -44,11 +44,11 @@ class DsdSettings(TrainingSettings):
     prototypes: int = Field(default=4096, ge=2)
     student_temperature: PositiveFloat = 0.1
     class_temperature: ScaleRange = (0.04, 0.07)
-    """The teacher's, at the start and after the warm-up."""
+    """The teacher's temperature for class tokens, at the start and after the warm-up."""
     patch_temperature: ScaleRange = (0.05, 0.07)
     centre_momentum: Fraction = 0.9
     koleo_weight: NonNegativeFloat = 0.01
-    """Of the term that pushes each shape's class token from its nearest neighbour's."""
+    """The weight of the term that pushes each shape's class token from its nearest neighbour's."""
     ema_decay: Fraction = 0.995
     """The share of the teacher kept after the first step. It rises to 1 along a cosine."""
 

@@ -24,11 +24,11 @@ class PcpSettings(TrainingSettings):
     """One factor per axis for each cloud."""
     shift: NonNegativeFloat = 0.2
     rotate: bool = True
-    """About the up axis, by one angle for each cloud."""
+    """Whether to turn each cloud about the up axis."""
     mask_ratio: float = Field(default=0.6, gt=0, lt=1)
     decoder_depth: PositiveInt = 4
     centre_weight: NonNegativeFloat = 0.1
-    """Of the loss on the guessed centres."""
+    """The weight of the loss on the guessed centres."""
 
 
 class PCPMAE(Method):

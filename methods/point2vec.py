@@ -21,7 +21,7 @@ class Point2VecSettings(TeacherSettings):
     scale: ScaleRange = (0.8, 1.2)
     """One factor per axis for the whole batch."""
     rotate: bool = True
-    """About the up axis, by one angle for the whole batch."""
+    """Whether to turn the clouds about the up axis, by one angle for the whole batch."""
     mask_ratio: float = Field(default=0.65, gt=0, lt=1)
     target_blocks: PositiveInt = 6
     """The teacher's last blocks, whose outputs are averaged into the target."""

@@ -115,7 +115,7 @@ class PointJEM(Method):
 
     def forward(self, *views: Tensor) -> dict[str, Tensor]:
         s = self.settings
-        # Apart, as each view has its own BatchNorm statistics.
+        # The views pass separately, as each has its own BatchNorm statistics.
         codes = [whole_batch(self.projector(self.backbone(view))) for view in views]
         with full_precision(codes[0]):
             first, second = (at_least_float32(code).unflatten(1, (-1, s.units)) / s.temperature for code in codes)
@@ -125,8 +125,6 @@ class PointJEM(Method):
 
     def exhibits(self, clouds: Iterator[Tensor]) -> dict[str, Exhibit]:
         logits = torch.cat([self.projector(self.backbone(batch)) for batch in islice(clouds, BATCHES_FOR_INFORMATION)])
-        bits = mutual_information(
-            (logits.unflatten(1, (-1, self.settings.units)) / self.settings.temperature).softmax(2)
-        )
-        title = "Mutual information between segments"
+        codes = (logits.unflatten(1, (-1, self.settings.units)) / self.settings.temperature).softmax(2)
+        title, bits = "Mutual information between segments", mutual_information(codes)
         return {"information": Heatmap(title=title, values=bits, x="segment", y="segment", unit="bits")}

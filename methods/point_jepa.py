@@ -34,13 +34,13 @@ class JepaSettings(TeacherSettings):
     scale: ScaleRange = (0.8, 1.2)
     """One factor per axis for the whole batch."""
     rotate: bool = True
-    """About the up axis, by one angle for the whole batch."""
+    """Whether to turn the clouds about the up axis, by one angle for the whole batch."""
     sequencer_start: Literal["least-sum", "first"] = "least-sum"
     targets: PositiveInt = 4
     target_ratio: FractionRange = (0.15, 0.2)
     target_sampling: Literal["contiguous", "random"] = "contiguous"
     context_ratio: FractionRange = (0.4, 0.75)
-    """Of the patches that no target covers."""
+    """The context's share of the patches that no target covers."""
     context_sampling: Literal["contiguous", "rest"] = "contiguous"
     predictor_width: PositiveInt = 192
     predictor_depth: PositiveInt = 6
@@ -48,7 +48,7 @@ class JepaSettings(TeacherSettings):
     predictor_dropout: DropRate = 0.1
     predictor_attention_dropout: DropRate = 0.05
     predictor_drop_path: DropRate = 0.25
-    """The same in every block."""
+    """The drop-path rate of every block of the predictor."""
     loss_beta: PositiveFloat = 2.0
     train_positions: bool = True
     """Whether the positional MLP learns. The authors' code means it to, but their PyTorch gave it no gradient."""

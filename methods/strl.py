@@ -25,7 +25,7 @@ class StrlSettings(TrainingSettings):
     trust: NonNegativeFloat = 0.02
     """LARS: a tensor's gradient times the rate is cut to this share of its norm. 0 is no limit."""
     view_points: NonNegativeInt = 2048
-    """Points a view; 0 is the backbone's own number, which every protocol uses."""
+    """Points in each view; 0 is the backbone's own number, which every protocol uses."""
     neighbours: NonNegativeInt = 40
     """DGCNN's k in pretraining; 0 is the backbone's own, which every protocol uses."""
     crop: Fraction = 0.5
@@ -100,7 +100,7 @@ class STRL(Method):
         return tuple(augment.strl_view(clouds, points, s.crop, s.cutout, s.point_dropout) for _ in range(2))
 
     def forward(self, *views: Tensor) -> Tensor:
-        # Apart, as each view has its own BatchNorm statistics.
+        # The views pass separately, as each has its own BatchNorm statistics.
         predicted = torch.stack([self.predictor(self.projector(self.backbone(view))) for view in views])
         wanted = torch.stack([self.teacher(view) for view in views]).flip(0)
         return (2 - 2 * F.cosine_similarity(at_least_float32(predicted), at_least_float32(wanted), 2).mean(1)).sum()

@@ -12,7 +12,7 @@ from harness.training.svm import standardise, svm_predictions
 
 class FewShotProbeSettings(FoldSettings, View):
     svm_c: PositiveFloat = 1.0
-    """CrossPoint's, on features that are standardised by the fold's training shapes."""
+    """The SVM's C, as in CrossPoint, for features that are standardised by the fold's training shapes."""
 
 
 class FewShotProbe(Folds):

@@ -75,7 +75,7 @@ class Finetune(Finetuning):
         return torch.cat(means).cpu()
 
     def _rounds(self, model: Classification, trial: Trial, selection: str, resume: ResumePoint) -> np.ndarray:
-        """Each round's predictions. A resumed job gets back the votes that it had, in order, before it casts more."""
+        """Each round's predictions. A resumed job replays its saved votes, in order, before it casts more."""
         settings, test = trial.task.settings, Batches(self.dataset.test, trial.engine.device)
         cast = resume.notes.setdefault(selection, [])
         earlier = iter(list(cast))

@@ -28,9 +28,8 @@ class PartSettings(Recipe):
 
 def part_table(category_parts: Sequence[Sequence[int]]) -> Tensor:
     """Whether each category (row) has each part (column)."""
-    table = torch.zeros(
-        len(category_parts), 1 + max(part for parts in category_parts for part in parts), dtype=torch.bool
-    )
+    last_part = max(part for parts in category_parts for part in parts)
+    table = torch.zeros(len(category_parts), last_part + 1, dtype=torch.bool)
     for category, parts in enumerate(category_parts):
         table[category, list(parts)] = True
     return table
@@ -101,13 +100,10 @@ class PartSegmentation(Finetuning):
         assert test.labels is not None
         steps = np.linspace(0, len(test) - 1, min(SHAPES_DRAWN, len(test))).astype(int)
         shapes = np.argsort(test.labels, kind="stable")[steps]
-        points, categories, truth = model.eval().prepare(
-            Batches(test[shapes], engine.device).take(torch.arange(len(shapes)))
-        )
-        rows = []
-        for cloud, logits, parts, label in zip(
-            points, model.logits(points, categories), truth, test.labels[shapes], strict=True
-        ):
+        batch = Batches(test[shapes], engine.device).take(torch.arange(len(shapes)))
+        points, categories, truth = model.eval().prepare(batch)
+        outputs, rows = model.logits(points, categories), []
+        for cloud, logits, parts, label in zip(points, outputs, truth, test.labels[shapes], strict=True):
             own = torch.tensor(self.dataset.category_parts[label], device=engine.device)
             cloud, logits, parts = (each[parts != UNLABELLED] for each in (cloud, logits, parts))
             panels = {"truth": (parts[:, None] == own).byte().argmax(1), "predicted": logits[:, own].argmax(1)}
@@ -119,5 +115,5 @@ class PartSegmentation(Finetuning):
     def estimate_seconds(self, trial: Trial) -> float:
         frozen, test = trial.weights.build(), self.dataset.test
         each = extraction_seconds(frozen, frozen.probe_recipe(frozen.settings), test, trial.engine)
-        figures = each * len(test) + tsne_seconds(len(test))  # of the first seed
+        figures = each * len(test) + tsne_seconds(len(test))  # only the first seed draws them
         return (super().estimate_seconds(trial) or 0) + figures / trial.task.seeds

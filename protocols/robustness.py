@@ -124,7 +124,8 @@ class Robustness(Finetuning):
             mce, rmce = corruption_errors(float(clean.mean()), correct.mean(1))
             outcome.scores += scores("corruption-error", {"mCE": 100 * mce, "RmCE": 100 * rmce})
             shares = ((1 - correct) / (1 - DGCNN[:, None])).mean(0)
-            outcome.per_shape["corruption-error/last"] = (100 * (shares - shares.mean() + mce)).tolist()  # as rounded
+            # Shifted so that their mean is the rounded mCE.
+            outcome.per_shape["corruption-error/last"] = (100 * (shares - shares.mean() + mce)).tolist()
         super().finish(model, trial, outcome)
 
     def estimate_seconds(self, trial: Trial) -> float:

@@ -12,7 +12,7 @@ from harness.training.sizes import SIZES
 class ProjectionSettings(Settings):
     least_steps: PositiveInt = 10
     least_seconds: NonNegativeFloat
-    """A projection times steps until it has both."""
+    """A projection times steps until it has reached both `least_steps` and `least_seconds`."""
 
 
 class Timing(Protocol):

@@ -81,7 +81,7 @@ def _as_written(value: Any, default: Any) -> Any:
 
 
 class _TunedWithAdamW(Backbone):
-    """A plain module's recipe. It is at the top level so that a pretraining's id can leave it out."""
+    """Holds a plain module's fine-tuning recipe. It is not inside `adapted`, so a pretraining's id can leave it out."""
 
     @classmethod
     def recipe(cls, settings: Any, purpose: Purpose, benchmark: str | None, preset: Preset) -> Recipe:

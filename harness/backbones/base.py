@@ -16,7 +16,7 @@ from harness.settings import Preset, Settings
 
 class BackboneSettings(Settings):
     points: PositiveInt = 1024
-    """Points a cloud, in pretraining and object classification."""
+    """Points in each cloud, in pretraining and object classification."""
 
     def for_segmentation(self) -> Self:
         """The variant to pretrain for part segmentation."""
@@ -51,7 +51,7 @@ class Backbone(nn.Module):
     name: ClassVar[str]
     feature_width: int
     local_width: int | None = None  # of the per-point features, where `features` gives them
-    head_width = 64  # of the default segmenter's category code; its layers are multiples of it
+    head_width = 64  # the width of the default segmenter's category code; its layers are multiples of it
 
     def __init__(self, settings: Any) -> None:
         super().__init__()

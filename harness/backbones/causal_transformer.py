@@ -27,7 +27,7 @@ class CausalSettings(PatchSettings):
     generator_depth: NonNegativeInt = 0
     """Blocks that predict each next patch. They are stored with the backbone, as fine-tuning may use them."""
     generation_weight: NonNegativeFloat = 0.0
-    """Of the generator's loss, in fine-tuning for classification."""
+    """The weight of the generator's loss, in fine-tuning for classification."""
 
     @model_validator(mode="after")
     def _can_generate(self) -> Self:

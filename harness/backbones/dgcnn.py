@@ -20,10 +20,10 @@ class DGCNNSettings(BackboneSettings):
     k: PositiveInt = 20
     """Neighbours of each point, itself included. Segmentation doubles it along with the points."""
     width: PositiveInt = 64
-    """Of the first edge block. The others keep their published proportions."""
+    """The width of the first edge block. The others keep their published proportions."""
     embedding: int = Field(default=1024, ge=4)
     pooling: Literal["max-mean", "max"] = "max-mean"
-    """Of the classification trunk. The segmentation trunk takes the maximum."""
+    """How the classification trunk pools its points. The segmentation trunk takes the maximum."""
     trunk: Literal["classification", "segmentation"] = "classification"
     """The two published networks share no weights, so each has its own pretraining."""
 

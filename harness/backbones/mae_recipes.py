@@ -5,14 +5,14 @@ from typing import Any
 from harness.backbones.recipes import Purpose, Recipe
 from harness.differences import Difference
 
-# Their CUDA sampler skips points within 0.032 of it.
+# The papers' CUDA sampler skips points within 0.032 of the origin.
 ORIGIN_CENTRES = Difference("origin_centres", text="patch centres may lie at the origin")
 
 
 def timm_schedule(epochs: int, cosine: str = "whole-run") -> dict[str, Any]:
     """Point-MAE's schedule.
 
-    The released loops step the rate one epoch late, and all but segmentation's run one more.
+    The released loops step the rate one epoch late, and all but segmentation's run one extra epoch.
     """
     return {"epochs": epochs, "warmup": 10 / epochs, "cosine": cosine, "schedule_offset": -1}
 

@@ -13,7 +13,7 @@ from harness.settings import Preset
 
 class PointNetSettings(BackboneSettings):
     width: PositiveInt = 64
-    """Of the first three layers. The fourth is twice as wide."""
+    """The width of the first three layers. The fourth is twice as wide."""
     embedding: PositiveInt = 1024
 
 

@@ -46,7 +46,7 @@ class View(Settings):
 
 class ProbeRecipe(View):
     svm_c: PositiveFloat = 0.1
-    """The SVM's C in the papers' reading."""
+    """The C of the papers' SVM, which gives the `svm` score."""
 
 
 class Recipe(TrainingSettings, View):
@@ -65,17 +65,17 @@ class Recipe(TrainingSettings, View):
     """Whether `smoothing` is shared among the wrong classes only."""
     scale: ScaleRange = (1.0, 1.0)
     scale_per_cloud: bool = True
-    """Otherwise one draw serves the whole batch."""
+    """Whether each cloud draws its own scale. Otherwise one draw serves the whole batch."""
     scale_per_axis: bool = True
     shift: NonNegativeFloat = 0.0
     rotate: bool = False
-    """About the up axis."""
+    """Whether training clouds are turned about the up axis."""
     rotate_per_cloud: bool = False
-    """Otherwise one angle serves the whole batch."""
+    """Whether each cloud draws its own angle. Otherwise one angle serves the whole batch."""
     oversample: float = Field(default=1.0, ge=1, le=8)
     """Training takes this many times the points by `sampling`, and then a random choice of those."""
     augmented_votes: bool = False
-    """Votes are training views, and their logits are averaged. Otherwise probabilities of one test view are."""
+    """Whether voting averages the logits of training views, and not the probabilities of one test view."""
     best_epoch: Literal["first-metric", "each-metric"] = "first-metric"
     """Whether the `best` reading takes one epoch, or each metric's own."""
     backbone: dict[str, Any] = {}  # noqa: RUF012  pydantic copies defaults

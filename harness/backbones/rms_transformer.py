@@ -21,9 +21,9 @@ from harness.settings import Preset
 
 class RmsSettings(PatchSettings):
     pooling: Literal["class-mean", "class-mean-max", "mean-max"] = "class-mean"
-    """The probes' feature, the first, has length 1. Fine-tuning recipes set their own."""
+    """The parts of the feature. The probes use `class-mean`, scaled to length 1. Fine-tuning recipes set their own."""
     up_axis: Literal["y", "z"] = "y"
-    """The one that the weights were trained with. Clouds always come with y up, and are turned to match."""
+    """The up axis that the weights were trained with. Clouds always come with y up, and are turned to match."""
 
 
 class RMSNorm(nn.RMSNorm):

@@ -29,21 +29,21 @@ SIZES: dict[Preset, dict[str, int]] = {
 
 class PatchSettings(BackboneSettings):
     groups: int = Field(default=64, ge=3)
-    """Patches a cloud. Scans and segmentation double it along with the points."""
+    """Patches in each cloud. Scans and segmentation double it along with the points."""
     group_size: PositiveInt = 32
     random_start: bool = True
     """Whether the first patch centre is drawn at random, in evaluation too. Fine-tuning recipes set their own."""
     patch_width: PositiveInt = 128
-    """Of the patch embedding's first layer. The next two are twice and four times as wide."""
+    """The width of the patch embedding's first layer. The next two are twice and four times as wide."""
     width: int = Field(default=384, ge=6)
     depth: PositiveInt = 12
     heads: PositiveInt = 6
     dropout: DropRate = 0.0
     attention_dropout: DropRate = 0.0
     drop_path: DropRate = 0.0
-    """In the last block. It rises from 0 in the first."""
+    """The drop-path rate of the last block. It rises from 0 in the first."""
     interpolation_eps: PositiveFloat = 2**-10
-    """Of the segmenter. The published runs used the machine epsilon of 16-bit floats."""
+    """Added to the segmenter's squared distances. The published runs used the machine epsilon of 16-bit floats."""
 
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:

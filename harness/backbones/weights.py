@@ -83,7 +83,7 @@ def _adapted_once(network: Any, name: str) -> type[Backbone]:
 
 
 def backbone_in(plugin: Plugin) -> type[Backbone]:
-    """The backbone that a file defines, be it a plain module, or that the method in it brings."""
+    """The backbone that a file defines, adapted if it is a plain module, or the one that its method brings."""
     if plugin.kind == "method":
         brought = (getattr(cls, "default_backbone", None) for cls in plugin.classes(nn.Module))
         return next((each for each in brought if isinstance(each, type)), None) or plugin.load(Backbone)
@@ -142,14 +142,14 @@ class Weights:
     state: dict[str, Tensor]
     head: dict[str, Tensor] = field(default_factory=dict)  # of a fine-tuned classifier or segmenter
     provenance: Provenance = field(default_factory=Provenance)
-    best_epoch: dict[str, Tensor] = field(default_factory=dict)  # that whole classifier, where voting needs it
+    best_epoch: dict[str, Tensor] = field(default_factory=dict)  # the best epoch's whole classifier, for voting
 
     @classmethod
     def of(cls, backbone: Backbone) -> "Weights":
         return cls(type(backbone), backbone.settings, snapshot(backbone))
 
     def build(self, **changes: Any) -> Backbone:
-        """A fresh copy. `changes` are to settings that keep the weights, such as dropout, or that add some."""
+        """A fresh copy. `changes` are settings that keep the weights, such as dropout, or add new ones."""
         backbone = self.backbone(self.settings.replace(**changes))
         backbone.load_state_dict(backbone.state_dict() | self.state if changes else self.state)
         return backbone

@@ -80,12 +80,10 @@ def test_logits(model: Supervised, batches: Batches, engine: Engine) -> Iterator
 
 def _tuned_weights(model: Supervised, data: Dataset) -> Weights:
     recipe = Recipe(**model.recipe.model_dump(include=set(Recipe.model_fields)))
-    parts = (
-        {"category_parts": data.category_parts, "part_labels": data.part_labels}
-        if isinstance(model, Segmentation)
-        else {}
-    )
-    labels = Labels.model_validate({"recipe": recipe, "class_names": data.class_names, "up_axis": data.up_axis} | parts)
+    fields: dict[str, Any] = {"recipe": recipe, "class_names": data.class_names, "up_axis": data.up_axis}
+    if isinstance(model, Segmentation):
+        fields |= {"category_parts": data.category_parts, "part_labels": data.part_labels}
+    labels = Labels.model_validate(fields)
     head = {key: value for key, value in snapshot(model.head_module).items() if not key.startswith("backbone.")}
     return replace(Weights.of(model.tuned_backbone), head=head, provenance=Provenance(labelled=True, labels=labels))
 
@@ -127,7 +125,7 @@ class Finetuning(Protocol):
             renamed = replace(trial, task=replace(trial.task, setting=name))
             for setting, reading in self.read(model, Batches(shapes, trial.engine.device), renamed).items():
                 outcome.scores += scores(setting, reading.metrics)
-                # Tests of significance compare whole numbers with the first test set's labels.
+                # Tests of significance would compare classes with the first test set's labels, so store right or wrong.
                 classes = reading.per_shape.dtype.kind != "f"
                 shares = (reading.per_shape == shapes.labels).astype(float) if classes else reading.per_shape
                 outcome.per_shape[f"{setting}/last"] = shares.tolist()

@@ -16,8 +16,8 @@ from harness.layers.linear import Linear, redoable
 Rows = Tensor | slice | None
 
 
-def position_mlp(width: int, hidden: int = 128) -> nn.Sequential:
-    return nn.Sequential(Linear(3, hidden), nn.GELU(), Linear(hidden, width))
+def position_mlp(width: int) -> nn.Sequential:
+    return nn.Sequential(Linear(3, 128), nn.GELU(), Linear(128, width))
 
 
 def standardise(tokens: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ def edge_moments(u: Tensor, v: Tensor, neighbours: Tensor) -> tuple[Tensor, Tens
     return u_mean + v_mean, edge_share @ (u * u).flatten(0, 1) + v_and_cross.mean((0, 1))
 
 
-def _rising(layer: Dense) -> tuple[Tensor, Tensor]:
+def _signed_weight(layer: Dense) -> tuple[Tensor, Tensor]:
     """The layer's weight with the sign of BatchNorm's scale, and those signs. The maximum can then precede the norm."""
     signs = torch.ones_like(layer.norm.weight).copysign(layer.norm.weight.detach())
     return layer.linear.weight * signs[:, None], signs
@@ -46,7 +46,7 @@ class EdgeConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         neighbours, on_cpu = knn(x, x, self.k), runs_on_cpu_kernels(x)
-        weight, signs = _rising(self.first) if on_cpu else (self.first.linear.weight, None)
+        weight, signs = _signed_weight(self.first) if on_cpu else (self.first.linear.weight, None)
         for_offset, for_point = weight.chunk(2, 1)
         with full_precision(x):  # in 16 bits uⱼ + vᵢ would lose the small offset xⱼ − xᵢ
             x = at_least_float32(x)
@@ -68,7 +68,7 @@ class EdgeConv(nn.Module):
         scale = signs * scale
         if second is None:
             return normalise(best, scale, shift, SLOPE)
-        u, v, (weight, signs) = u * scale, torch.addcmul(shift, v, scale), _rising(second)
+        u, v, (weight, signs) = u * scale, torch.addcmul(shift, v, scale), _signed_weight(second)
         best, mean, squares = SecondLayerMaxAndMoments.apply(u, v, neighbours, weight, SLOPE, second.norm.training)
         plain = second.linear.weight
         scale, shift = fold(

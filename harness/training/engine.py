@@ -28,7 +28,7 @@ STEPS_THAT_REPAY_COMPILING = 10_000
 # Capturing and checking a CUDA graph takes about five steps.
 STEPS_THAT_REPAY_CAPTURING = 100
 
-# A time is spoilt once its thread has waited for a core for longer than both.
+# A time is not trusted once its thread's wait for a core exceeds both these seconds and this share of the time.
 MOST_SECONDS_WAITING, MOST_SHARE_WAITING = 5, 0.1
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -213,7 +213,7 @@ class Engine:
         return f"{self.ranks} × " * (self.ranks > 1) + self._device_name() + self.compile_note
 
     def timed_on(self) -> str:
-        """The hardware that a time taken now speaks of; empty where the device is shared."""
+        """The hardware to record with a time taken now. It is empty if other jobs share the device."""
         return "" if self.shared else self.hardware()
 
     def _device_name(self) -> str:

@@ -19,7 +19,7 @@ from harness.training.engine import Engine
 
 # Evaluation gives the same result at any batch size. The CPU is fastest while a batch stays in cache.
 POINTS_PER_BATCH = {"cpu": 2**15, "cuda": 2**18}
-# DGCNN's segmenter, the hungriest network, takes 26 KiB a point. That is a fifth of this.
+# Five times the 26 KiB a point that the hungriest network, DGCNN's segmenter, takes.
 CARD_BYTES_PER_POINT = 2**17
 MOST_BYTES_KEPT = 2**30  # ten seeds of ModelNet40 in 2,048 channels
 
@@ -97,7 +97,7 @@ def extraction_seconds(backbone: Backbone, view: View, shapes: Split, engine: En
 
 @torch.no_grad()
 def calibrate(backbone: Backbone, clouds: Iterable[Tensor], shapes: int) -> None:
-    """Sets BatchNorm's statistics from about so many shapes. With its initial ones a network scores near chance."""
+    """Sets BatchNorm's statistics from about `shapes` clouds. With its initial ones a network scores near chance."""
     norms = [module for module in backbone.train().modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
     seen = 0
     for batch in clouds:

@@ -113,7 +113,7 @@ class Trainer:
         self.recorded_mb = 0.0  # the peak while the compiler recorded its CUDA graphs
         self.log: Log | None = None
         self.curves: Curves = defaultdict(list)
-        self.epoch: dict[str, Any] = {}  # of the one under way: its batches, its terms' totals, its earlier seconds
+        self.epoch: dict[str, Any] = {}  # the unfinished epoch's batches, totals of terms and seconds so far
         self.clock_started, self.timed_on = 0.0, engine.timed_on()
 
     @property
@@ -201,8 +201,9 @@ class Trainer:
 
     def step(self, batch: Batch) -> Terms:
         """One optimiser step. It does not wait for the device, unless it is logged."""
+        rate = self.settings.learning_rate(self.step_count, self.steps)
         for group, factor in zip(self.optimiser.param_groups, self.rate_factors, strict=True):
-            group["lr"] = factor * self.settings.learning_rate(self.step_count, self.steps)
+            group["lr"] = factor * rate
         terms = (self._float16_backward if self.scaler.is_enabled() else self.replay or self.backward)(batch)
         self.scaler.unscale_(self.optimiser)  # clipping and an optimiser's hooks need the true gradients
         if self.settings.clip or self.log:
@@ -211,7 +212,6 @@ class Trainer:
             if self.settings.clip:
                 nn.utils.clip_grads_with_norm_(trained, self.settings.clip, norm)
             if self.log:
-                rate = self.settings.learning_rate(self.step_count, self.steps)
                 self.log({"step/loss": terms["loss"], "step/lr": rate, "step/gradient_norm": norm}, self.step_count + 1)
         self.scaler.step(self.optimiser)
         self.scaler.update()
@@ -300,14 +300,11 @@ class Trainer:
         """Names the step and the terms that were the first not to be finite."""
         counts = {name: int(count) for name, count in self.epoch["finite_steps"].items()}
         first = [name for name, count in counts.items() if count == min(counts.values())]
-        step, terms = (
-            epoch * self.steps_per_epoch + min(counts.values()) + 1,
-            [name for name in first if name != "loss"],
-        )
+        terms = [name for name in first if name != "loss"]
+        step = epoch * self.steps_per_epoch + min(counts.values()) + 1
         # Weights that have blown up spoil every term at once, and cannot have done so before the first update.
-        advice = (
-            "Try a lower lr." if step > 1 and len(first) == len(counts) else "Look for a log, root or division at zero."
-        )
+        blew_up = step > 1 and len(first) == len(counts)
+        advice = "Try a lower lr." if blew_up else "Look for a log, root or division at zero."
         return DivergedError(f"Training diverged: {', '.join(terms or first)} was not finite at step {step}. {advice}")
 
     def _end_epoch(self, epoch: int) -> None:
@@ -329,7 +326,7 @@ class Trainer:
     def epochs(self, label: str, saves: Callable[[], bool] = lambda: False) -> Iterator[int]:
         """Trains, and yields each epoch's number once it is over. `curves` gains its mean terms and its seconds.
 
-        `saves` is called before each step, and says whether it took `state_dict`, whose time is not counted.
+        `saves` is called before each step. It returns whether it saved the state, whose time is then not counted.
         """
         with progress(label, self.steps - self.step_count) as advance:
             for epoch in range(self.step_count // self.steps_per_epoch, self.settings.epochs):

@@ -78,8 +78,5 @@ class Method(Objective):
         return (sample_random(clouds, self.backbone.settings.points),)
 
     def prepare(self, batch: Batch) -> tuple[Any, ...]:
-        """The inputs for a batch.
-
-        Replace it instead of `inputs` to see `batch.indices`, each cloud's place in the set.
-        """
+        """The arguments of `forward`. Override it instead of `inputs` to see each cloud's `batch.indices`."""
         return self.inputs(batch.points)

@@ -15,7 +15,7 @@ from harness.training.svm import fit_seconds, held_out, held_out_accuracies
 MOST_SHAPES = 2_500
 CHECKS_PER_RUN = 5
 SETTLING_STEPS = 70  # until then BatchNorm's running statistics lag, and readings mean little
-LEAST_SHARES = {"feature_spread": 0.1, "effective_rank": 0.2}  # of the untrained backbone's
+LEAST_SHARES = {"feature_spread": 0.1, "effective_rank": 0.2}  # less of the initial reading counts as collapse
 
 
 def is_due(epoch: int, epochs: int) -> bool:

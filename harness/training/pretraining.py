@@ -36,13 +36,13 @@ class Pretraining:
     backbone: type[Backbone]
     backbone_settings: BackboneSettings
     dataset: Dataset
-    start: tuple[type[Method], Settings] | None = None  # the method whose initial weights a control draws
+    start: tuple[type[Method], Settings] | None = None  # for a control, the method whose initialisation it copies
 
     @property
     def trains(self) -> bool:
         return isinstance(self.settings, TrainingSettings)
 
-    def _previews(self, engine: Engine) -> Iterator[Tensor]:
+    def _probe_batches(self, engine: Engine) -> Iterator[Tensor]:
         view, shapes = self.backbone.probe_recipe(self.backbone_settings), self.dataset.train
         for batch in Batches(shapes, engine.device).shuffled(min(PREVIEW_BATCH, len(shapes))):
             yield view.for_testing(batch.points)
@@ -53,12 +53,12 @@ class Pretraining:
             self.start[0](backbone, self.start[1])
         method = self.method(backbone, self.settings).to(engine.device)
         method.shape_count = len(self.dataset.train)
-        method.before_training(self._previews(engine))
+        method.before_training(self._probe_batches(engine))
         return method
 
     @torch.no_grad()
     def exhibits(self, method: Method, engine: Engine) -> dict[str, Exhibit]:
-        return Outcome(exhibits=method.eval().exhibits(self._previews(engine))).exhibits
+        return Outcome(exhibits=method.eval().exhibits(self._probe_batches(engine))).exhibits
 
     def trainer(self, method: Method, engine: Engine) -> Trainer:
         assert isinstance(self.settings, TrainingSettings)
@@ -87,10 +87,8 @@ class Pretraining:
                     resume.notes.setdefault("peak_memory_mb", trainer.peak_memory_mb())  # before a probe can raise it
                     resume.notes["crowded"] = was_crowded or is_crowded()
                     if log:
-                        log(
-                            {name: own[-1] for name, own in curves.items() if not name.startswith("monitor/")},
-                            epoch + 1,
-                        )
+                        latest = {name: curve[-1] for name, curve in curves.items() if not name.startswith("monitor/")}
+                        log(latest, epoch + 1)
                     if monitor.is_due(epoch, trainer.settings.epochs):
                         monitor.record_health(method.scored_backbone(), self.dataset.train, engine, curves, log)
                         monitor.warn(start, curves, trainer.step_count, at_end=epoch + 1 == trainer.settings.epochs)

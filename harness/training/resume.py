@@ -1,4 +1,4 @@
-"""The state of an unfinished job, from which it goes on to the very result of an unbroken one."""
+"""Saves and restores an unfinished job, so that it ends with exactly the result of an uninterrupted one."""
 
 import io
 import pickle

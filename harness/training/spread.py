@@ -46,12 +46,12 @@ class SpreadTrainer(Trainer):
                 if norm.momentum is None or not norm.track_running_stats:
                     raise HarnessError(f"To span ranks, the BatchNorm {name} needs a momentum and running statistics.")
                 norm.forward = partial(_normalise_over_ranks, norm)  # type: ignore[method-assign]
-        self.per_cloud = self._inputs_with_a_row_a_cloud()
+        self.per_cloud = self._find_per_cloud_inputs()
         self.seed = torch.initial_seed()
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch 2.11 has only this keyword
             self.compute = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
 
-    def _inputs_with_a_row_a_cloud(self) -> list[bool]:
+    def _find_per_cloud_inputs(self) -> list[bool]:
         """Which inputs grow with the batch, and so are split among the ranks."""
         with self.without_trace():
             two, three = (tree_leaves(Trainer.inputs(self, self.batches.take(torch.arange(n)))) for n in (2, 3))
@@ -85,9 +85,7 @@ class SpreadTrainer(Trainer):
         """
         with ranks.splitting_batch():
             terms = super().backward(batch)
-            row = torch.cat(
-                [at_least_float32(term.detach()).reshape(1).to(self.engine.device) for term in terms.values()]
-            )
+            row = torch.cat([at_least_float32(term).reshape(1).to(self.engine.device) for term in terms.values()])
             return dict(zip(terms, ranks.whole_batch(row[None]).mean(0), strict=True))
 
     def check_memory(self) -> None:

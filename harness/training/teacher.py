@@ -17,7 +17,7 @@ class TeacherSettings(TrainingSettings):
     ema_ramp: float = Field(default=1.0, gt=0, le=1)
     """The share of the run that the ramp takes."""
     ema_steps: NonNegativeInt = 40_500
-    """The run that `ema_decay` is meant for. A shorter run shortens the teacher's memory in proportion."""
+    """The length of run that `ema_decay` is meant for. A shorter run shortens the teacher's memory in proportion."""
 
     def decay(self, step: int, steps: int) -> float:
         if step < 2:  # the released code copies the student twice before it averages

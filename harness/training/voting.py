@@ -8,7 +8,7 @@ from torch import Tensor
 
 SCREENING_PASSES = 8
 FIRST_ROUNDS = 4
-# The rounds in a shape's pool, at most. The best round depends on rare votes, which the mean round hardly feels.
+# The most real rounds for one shape. `best` needs more, as rare votes decide the best round but hardly move the mean.
 MOST_ROUNDS = {"best": 16, "last": 8}
 RISK = 0.01  # a shape is settled once a further round has less than this chance to change whether it is right
 
