@@ -11,6 +11,7 @@ from harness.data.cache import uncached
 from harness.data.catalog import own_name
 from harness.data.dataset import Dataset
 from harness.data.formats.arrays import from_array
+from harness.data.formats.columns import from_columns, has_axes, roles_in
 from harness.data.formats.meshes import surface, triangles_of
 from harness.data.shapes import (
     Contents,
@@ -97,7 +98,7 @@ def _array_items(split: str, points: Array, labels: Array | None, parts: Array |
             raise HarnessError(f"{split}_{kind} has {len(values):,} entries for {len(points):,} clouds.")
 
     def read(index: int) -> Shape:
-        shape = from_array(_as_array(points[index]))
+        shape = _cloud(points[index])
         return cleaned(replace(shape, parts=None if parts is None else _as_array(parts[index]), parts_guessed=False))
 
     unlabelled = [None if parts is None else "object"] * len(points)
@@ -133,6 +134,14 @@ def _as_array(values: Array) -> np.ndarray:
         return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
     except (ValueError, TypeError) as error:
         raise HarnessError(f"is not an array of numbers ({error})") from error
+
+
+def _cloud(values: Array) -> Shape:
+    """An array's or a DataFrame's cloud. A DataFrame may name its coordinates, which then need not come first."""
+    names = [str(name) for name in getattr(values, "columns", ())]
+    if has_axes(roles_in(names)):
+        return from_columns(names, lambda places: [_as_array(values[values.columns[at]]) for at in places], None)
+    return from_array(_as_array(values))
 
 
 def _label(value: Any) -> int | str:

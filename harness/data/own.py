@@ -27,9 +27,9 @@ from harness.data.shapes import (
 from harness.errors import HarnessError
 from harness.words import name_a_few
 
-NO_CLOUD = re.compile(  # notes, pictures, programs and settings
-    r"(?i)(^|/)(readme|licen[cs]e|notes?|changelog)(\b[^/]*\.txt)?$"
-    r"|\.(md|rst|pdf|docx?|xlsx?|html?|log|png|jpe?g|gif|bmp|svg|mp4|mtl|py|ipynb|sh|json|ya?ml|toml|xml|ini|cfg|db)$"
+NOTE = re.compile(r"(?i)(^|/)(readme|licen[cs]e|notes?|changelog)(\b[^/]*\.txt)?$")
+NO_CLOUD = re.compile(  # documents, pictures, programs and settings
+    r"(?i)\.(md|rst|pdf|docx?|xlsx?|html?|log|png|jpe?g|gif|bmp|svg|mp4|mtl|py|ipynb|sh|json|ya?ml|toml|xml|ini|cfg|db)$"
 )
 THREE_NUMBERS = re.compile(rb"(?m)(^|[ \t,;|])([-+.\deE]+[ \t,;|]+){2}[-+.\deE]+([\s,;|]|$)")
 
@@ -38,9 +38,23 @@ class _StatedUpAxis(Exception):
     """A file says which axis is up, so the folder is read again with that one."""
 
 
+def _is_note(folder: Path, file: str) -> bool:
+    """Whether a file is named like a note and is not mostly rows of numbers, as license-plate-1.txt may be."""
+    if not NOTE.search(file):
+        return False
+    with (folder / file).open("rb") as text:
+        lines = [line for line in text.read(4096).splitlines() if line.strip()]
+    return 2 * sum(bool(THREE_NUMBERS.search(line)) for line in lines) <= len(lines)
+
+
+def data_files(folder: Path) -> list[str]:
+    """The folder's files, without notes, pictures and the like."""
+    return [file for file in files_under(folder) if not (NO_CLOUD.search(file) or _is_note(folder, file))]
+
+
 def load_folder(folder: Path, up_axis: str | None = None, columns: str | None = None) -> Dataset:
     check_up_axis(up_axis or "y")
-    files = [file for file in files_under(folder) if not NO_CLOUD.search(file)]
+    files = data_files(folder)
     name = own_name(folder.resolve().name if folder.name in ("", "..") else folder.name)
     load = partial(cached, name, folder, f"own {up_axis} {columns}", files)
     try:

@@ -84,3 +84,11 @@ def test_torch_geometric_clouds_meshes_and_parts():
     for graph in graphs:
         graph.category, graph.y = graph.y, torch.arange(32) % 2 + 2 * graph.y
     assert from_torch_geometric(graphs[:2], graphs[2:]).category_parts == ((0, 1), (2, 3))
+
+
+@pytest.mark.parametrize("columns", [["intensity", "x", "y", "z"], ["Z", "Y", "X"]])
+def test_a_data_frames_coordinates_are_found_by_name(columns):
+    arrays = clouds(2)
+    named = [dict(zip("xyz", each.T, strict=True), intensity=each[:, 0] ** 2) for each in arrays]
+    frames = [pd.DataFrame({column: each[column.lower()] for column in columns}) for each in named]
+    np.testing.assert_array_equal(from_arrays(frames).train.points, from_arrays(arrays).train.points)

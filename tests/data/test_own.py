@@ -226,3 +226,11 @@ def test_workers_give_the_same_dataset(tmp_path, monkeypatch):
     monkeypatch.setattr(parallel, "MAX_WORKERS", 2)
     monkeypatch.setattr(parallel, "TASKS_PER_WORKER", 1)
     assert load(labelled_folder(tmp_path / "b")).fingerprint == alone.fingerprint
+
+
+def test_a_cloud_named_like_a_note_is_read(tmp_path):
+    names = [f"{split}/{name}/{name}-1.txt" for split in ("train", "test") for name in ("license-plate", "note")]
+    write_folder(tmp_path, *names)
+    (tmp_path / "train/note/notes-2024.txt").write_text("Scanned twice.\nA row reads\n0.1 0.2 0.3\n")
+    dataset = load(tmp_path)
+    assert dataset.class_names == ("license-plate", "note") and dataset.train.labels.tolist() == [0, 1]
