@@ -82,8 +82,9 @@ def translated(tensors: dict[str, Tensor], translation: Translation, stored: dic
     values |= {setting: len(fnmatch.filter(state, wildcard)) for setting, wildcard in network.repeats.items()}
     backbone = find("backbone", network.backbone).load(Backbone)
     source = translation.layout.settings | _from_stored(stored)
-    if network.fixed.get("trunk") == "segmentation":  # part segmentation doubles these again
-        source |= {setting: max(1, source[setting] // 2) for setting in ("k", "points") if setting in source}
+    if network.fixed.get("trunk") == "segmentation" or fnmatch.filter(tensors, "seg_head.*"):
+        doubled = source.keys() & {"k", "groups", "points"}  # by part segmentation, which will double them again
+        source |= {setting: max(1, source[setting] // 2) for setting in doubled}
     defaults = backbone.defaults("paper")
     source = {setting: value for setting, value in source.items() if hasattr(defaults, setting)}
     # Not validated yet: the user's changes may be what makes them agree, as heads must with an unusual width.

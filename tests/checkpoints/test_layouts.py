@@ -71,6 +71,13 @@ def test_transformers_give_the_recorded_features(tmp_path, name, wrap, layout, l
         case.check("eval_features", checkpoint.weights({"random_start": False}).build().eval()(case["points"]))
 
 
+def test_a_segmenters_stored_patches_are_not_doubled_twice(tmp_path):
+    contents = lightning(official("point-jepa-partseg")) | {"hyper_parameters": {"tokenizer_num_groups": 128}}
+    found = read_checkpoint(saved(tmp_path / "parts.ckpt", contents)).found
+    recipe = found.backbone.recipe(found.settings, "segmentation", "shapenetpart", "paper")
+    assert (recipe.points, recipe.backbone["groups"]) == (2048, 128)
+
+
 def test_a_transformer_segmenter_loses_only_its_head(tmp_path):
     state = official("point-jepa-partseg")
     checkpoint = loaded(tmp_path, lightning(state), "Point-JEPA fine-tuning", True)
