@@ -68,6 +68,8 @@ class Settings(BaseModel):
                 raise unknown("setting", prefix + key, (prefix + name for name in fields))
             if isinstance(value, str) and get_origin(fields[key].annotation) is tuple:
                 value = [item.strip() for item in value.strip("[]()").split(",") if item.strip()]
+            elif isinstance(value, str) and get_origin(fields[key].annotation) is Literal:
+                value = {spelt(choice): choice for choice in get_args(fields[key].annotation)}.get(value, value)
             elif isinstance(value, str) and value.startswith("{"):
                 with contextlib.suppress(ValueError):  # validation names the fault
                     value = json.loads(value)

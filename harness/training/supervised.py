@@ -1,5 +1,6 @@
 """A backbone with a head, trained on labels: whole shapes' classes or their points' parts."""
 
+from functools import cached_property
 from typing import Any, Self, cast
 
 import torch
@@ -47,11 +48,18 @@ class Supervised(Objective):
         fast = {"params": [p for p in self.parameters() if p not in slow], "lr": factor * settings.lr}
         return [*(group | {"params": [p for p in group["params"] if p in slow]} for group in groups), fast]
 
+    @cached_property
+    def constants(self) -> set[nn.Parameter]:
+        """The parameters that the backbone itself holds still. A wholly frozen one was only set up for probing."""
+        parameters = list(self.tuned_backbone.parameters())
+        still = {parameter for parameter in parameters if not parameter.requires_grad}
+        return still if len(still) < len(parameters) else set()
+
     def before_epoch(self, epoch: int) -> None:
         backbone, whole = self.tuned_backbone, self.recipe.frozen_part == "backbone"
         frozen = epoch < round(self.recipe.frozen * self.recipe.epochs)
         for parameter in backbone.parameters() if whole else backbone.freezable_parameters():
-            parameter.requires_grad_(not frozen)
+            parameter.requires_grad_(parameter not in self.constants and not frozen)
         if whole:
             self.backbone_frozen = frozen
             self.train(self.training)

@@ -1,3 +1,5 @@
+from typing import Literal
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from sklearn.svm import SVC
 from harness.backbones.transformer import PointTransformer
 from harness.backbones.weights import snapshot
 from harness.data.batches import Batch
-from harness.settings import TrainingSettings
+from harness.settings import Settings, TrainingSettings
 from harness.training import svm
 from harness.training.engine import Engine
 from harness.training.loop import Trainer
@@ -41,6 +43,24 @@ def test_frozen_set_to_one_holds_the_whole_backbone_and_its_statistics_still(tin
     list(trainer.epochs("test"))
     assert {key.partition(".")[0] for key, value in snapshot(model).items() if not value.equal(before[key])} == {"head"}
     assert recipe.override({"frozen": 1, "frozen_part": "blocks"}).frozen_part == "blocks"
+
+
+@pytest.mark.parametrize("wholly", [False, True])
+def test_a_backbones_constants_stay_still_unless_it_is_wholly_frozen(tiny, wholly):
+    recipe = PointTransformer.recipe(NETWORK, "classification", None, "demo").replace(epochs=2, frozen=0.5)
+    model = Classification(backbone := PointTransformer(NETWORK), recipe.replace(frozen_part="backbone"), 12)
+    (backbone if wholly else backbone.position).requires_grad_(False)
+    before = snapshot(backbone)
+    list(Trainer(model, recipe, tiny.train, Engine.choose("cpu")).epochs("test"))
+    moved = {key.partition(".")[0] for key, value in snapshot(backbone).items() if not value.equal(before[key])}
+    assert moved == {"embedding", "encoder"} | ({"position"} if wholly else set())
+
+
+def test_a_numeric_choice_is_set_from_text():
+    class Choices(Settings):
+        views: Literal[2, 4] = 2
+
+    assert Choices().override({"views": "4"}).views == 4
 
 
 def test_warming_up_changes_nothing(tiny):
