@@ -154,9 +154,8 @@ def forget(modules: Iterable[str]) -> None:
         for name in (".".join(parts[: length + 1]) for length in range(len(parts))):
             if name in sys.modules and name not in _fresh and parts[0] not in ("harness", "__main__"):
                 _replaced.setdefault(name, sys.modules[name])
-                if (
-                    vars(sys.modules.pop(name)).get("__file__") is None
-                ):  # a namespace package never passes through `Loader`
+                # A namespace package never passes through `Loader`.
+                if vars(sys.modules.pop(name)).get("__file__") is None:
                     _fresh.add(name)
 
 
